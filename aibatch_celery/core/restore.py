@@ -1,0 +1,117 @@
+"""Turns an answer to a rewritten schema back into an answer to the user's own."""
+
+from functools import cached_property
+from typing import Any
+
+from .request import Json
+from .schema import (
+    allowed_values,
+    allows_null,
+    alternatives,
+    is_mapping,
+    item_schemas,
+    mapping_values,
+    nodes,
+    validator_for,
+)
+
+
+class Restorer:
+    """Drops nulls that stand for "left out", mends the case of enum values, and makes pairs a mapping."""
+
+    def __init__(self, schema: Json) -> None:
+        self._schema = schema
+        self._shapes_by_node: dict[int, tuple[Any, list[Json]]] = {}
+
+    def restore(self, value: Any) -> Any:
+        return self._restore(value, self._schema)
+
+    @cached_property
+    def has_untagged_union(self) -> bool:
+        """If so, an answer that was not restored could pass as the wrong member."""
+        return any(
+            sum(shape.get("type") in ("object", "array") for shape in self._shapes(node)) > 1
+            for node in nodes(self._schema)
+            if "anyOf" in node
+        )
+
+    @cached_property
+    def _validator(self) -> Any:
+        return validator_for(self._schema)
+
+    def _shapes(self, node: Any) -> list[Json]:
+        if (known := self._shapes_by_node.get(id(node))) is None:
+            # Holding the node keeps its id from being reused.
+            known = self._shapes_by_node[id(node)] = node, alternatives(node, self._schema)
+        return known[1]
+
+    def _restore(self, value: Any, node: Any) -> Any:
+        if isinstance(value, str):
+            return _spelling(value, self._shapes(node))
+        if not isinstance(value, dict | list):
+            return value
+        fitting = [shape for shape in self._shapes(node) if self._could_be(value, shape)]
+        if len(fitting) == 1:
+            return self._restore_as(value, fitting[0])
+        for shape in sorted(fitting, key=lambda shape: _unknown_keys(value, shape)):
+            restored = self._restore_as(value, shape)
+            if self._validator.evolve(schema=shape).is_valid(restored):
+                return restored
+        return value
+
+    def _could_be(self, value: Json | list[Any], shape: Json) -> bool:
+        if "type" not in shape:
+            return True
+        if isinstance(value, list):
+            return shape["type"] == "array" or (is_mapping(shape) and all(map(_is_pair, value)))
+        if shape["type"] != "object" or not all(name in value for name in shape.get("required", ())):
+            return False
+        for name, schema in shape.get("properties", {}).items():
+            tag = schema.get("const") if isinstance(schema, dict) else None
+            if (
+                isinstance(tag, str)
+                and isinstance(value.get(name), str)
+                and value[name].lower() != tag.lower()
+            ):
+                return False
+        return True
+
+    def _restore_as(self, value: Json | list[Any], shape: Json) -> Any:
+        if is_mapping(shape):
+            pairs = value.items() if isinstance(value, dict) else ((p["key"], p["value"]) for p in value)
+            values = mapping_values(shape)
+            keys = shape.get("propertyNames", True)
+            return {self._restore(key, keys): self._restore(item, values) for key, item in pairs}
+        if isinstance(value, list):
+            leading, rest = item_schemas(shape)
+            return [
+                self._restore(item, leading[i] if i < len(leading) else rest) for i, item in enumerate(value)
+            ]
+        properties, required = shape.get("properties", {}), shape.get("required", ())
+        restored = {}
+        for name, item in value.items():
+            schema = properties.get(name, True)
+            if item is not None or name in required or allows_null(self._shapes(schema)):
+                restored[name] = self._restore(item, schema)
+        return restored
+
+
+def _spelling(text: str, shapes: list[Json]) -> str:
+    choices: list[Any] = []
+    for shape in shapes:
+        values = allowed_values(shape)
+        if values is None and shape.get("type", "string") == "string":
+            return text
+        choices += values or ()
+    if text in choices:
+        return text
+    matches = {choice for choice in choices if isinstance(choice, str) and choice.lower() == text.lower()}
+    return matches.pop() if len(matches) == 1 else text
+
+
+def _is_pair(item: Any) -> bool:
+    return isinstance(item, dict) and item.keys() == {"key", "value"} and isinstance(item["key"], str)
+
+
+def _unknown_keys(value: Json | list[Any], shape: Json) -> int:
+    return len(value.keys() ^ shape.get("properties", {}).keys()) if isinstance(value, dict) else 0

@@ -5,6 +5,7 @@ import threading
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import NamedTuple
 
 from .answers import Answer, Completion, Json, Prompt, Respond, complete
@@ -111,6 +112,10 @@ class File:
     @property
     def content(self) -> bytes:
         return b"".join(self.write()) if self.write else self.data
+
+    @cached_property
+    def size(self) -> int:
+        return sum(map(len, self.write())) if self.write else len(self.data)
 
 
 class Charge(NamedTuple):

@@ -14,6 +14,22 @@ from .answers import Json
 
 Handler = TypeVar("Handler", bound=Callable[..., Any])
 
+# The gRPC number and name that go with an HTTP status.
+GRPC_CODES = {
+    400: (3, "INVALID_ARGUMENT"),
+    401: (16, "UNAUTHENTICATED"),
+    403: (7, "PERMISSION_DENIED"),
+    404: (5, "NOT_FOUND"),
+    429: (8, "RESOURCE_EXHAUSTED"),
+    500: (13, "INTERNAL"),
+    503: (14, "UNAVAILABLE"),
+    504: (4, "DEADLINE_EXCEEDED"),
+}
+
+
+def grpc_code(status: int) -> tuple[int, str]:
+    return GRPC_CODES.get(status, GRPC_CODES[400 if status < 500 else 500])
+
 
 class Refusal(Exception):
     """An error reply, which each vendor words in its own way."""

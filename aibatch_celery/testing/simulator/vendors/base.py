@@ -101,13 +101,16 @@ class Vendor:
                 reply = handler(call, *arguments)
             else:
                 with self.account.lock:
-                    self.account.catch_up()
+                    self.catch_up()
                     reply = handler(call, *arguments)
         except Refusal as refusal:
             return self.refuse(call, refusal)
         except MALFORMED as error:
             return self.refuse(call, Refusal(400, describe(error)))
         return reply if isinstance(reply, Reply) else json_reply(reply)
+
+    def catch_up(self) -> None:
+        self.account.catch_up()
 
     def admit(self, call: Call) -> None:
         keys = (call.headers.get(name, "").removeprefix("Bearer ") for name in self.key_headers)

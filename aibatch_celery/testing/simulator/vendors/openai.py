@@ -81,7 +81,7 @@ class FileServer(ChatServer):
             "id": file.id,
             "purpose": file.purpose,
             "filename": file.filename,
-            "bytes": len(file.content),
+            "bytes": file.size,
             "created_at": int(file.created_at),
             "expires_at": file.expires_at and int(file.expires_at),
             "status": "pending" if file.pending else "processed",

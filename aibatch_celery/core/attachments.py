@@ -1,6 +1,7 @@
 """Turns what users attach into `Attachment`s with a known media type."""
 
 import os
+from base64 import b64decode
 from collections.abc import Iterable
 from dataclasses import replace
 from pathlib import Path
@@ -80,8 +81,8 @@ def _complete(attachment: Attachment) -> Attachment:
     media_type = attachment.media_type or found
     if media_type is None:
         raise InvalidRequest(
-            f"The attachment {attachment.name or ''} does not show itself to be a PNG, JPEG, GIF, WebP or PDF. "
-            "If it is one, pass `Attachment(..., media_type=...)`.".replace("  ", " ")
+            "An attachment does not show itself to be a PNG, JPEG, GIF, WebP or PDF. "
+            "If it is one, pass `Attachment(..., media_type=...)`."
         )
     if media_type != PDF and not media_type.startswith("image/"):
         raise InvalidRequest(f"Attachments are images and PDFs, not {media_type!r:.60}.")
@@ -89,8 +90,6 @@ def _complete(attachment: Attachment) -> Attachment:
 
 
 def _inline_bytes(url: str) -> bytes:
-    from base64 import b64decode
-
     try:
         return b64decode(url.partition(";base64,")[2], validate=True)
     except ValueError:

@@ -1,0 +1,102 @@
+"""Turns result files and pages into rows. This runs for every request, so it does little."""
+
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any, TypeAlias
+
+from pydantic_core import from_json, to_json
+
+from ..core.failure import ErrorKind, Failure
+from ..core.provider import Row
+from .faults import UNREADABLE, failure
+
+RowReader: TypeAlias = Callable[[Any, bytes], Row]
+"""Makes a row from a decoded line and its bytes. It may raise on a shape that it does not know."""
+
+EXCERPT_BYTES = 4096
+
+_UNDECODABLE = Failure(ErrorKind.INVALID, "The vendor's result line could not be decoded.")
+
+
+def file_rows(chunks: Iterable[bytes], read: RowReader, max_line_bytes: int) -> Iterator[Row]:
+    """A row for each line of a JSONL file, however it is cut into chunks."""
+    for lines in _split(chunks, max(max_line_bytes, EXCERPT_BYTES)):
+        for line in lines:
+            if len(line) > max_line_bytes:
+                yield _too_long(line, max_line_bytes)
+                continue
+            try:
+                row = read(from_json(line), line)
+            except UNREADABLE:
+                if line.strip():
+                    yield _invalid(line, _UNDECODABLE)
+                continue
+            yield row if type(row[0]) is str else _invalid(line, _UNDECODABLE)
+
+
+def page_rows(items: Iterable[Any], read: RowReader, max_line_bytes: int) -> Iterator[Row]:
+    """A row for each item of a page that is already decoded."""
+    for item in items:
+        line = to_json(item)
+        if len(line) > max_line_bytes:
+            yield _too_long(line, max_line_bytes)
+            continue
+        try:
+            row = read(item, line)
+        except UNREADABLE:
+            row = _invalid(line, _UNDECODABLE)
+        yield row if type(row[0]) is str else _invalid(line, _UNDECODABLE)
+
+
+def _split(chunks: Iterable[bytes], enough: int) -> Iterator[list[bytes]]:
+    """The whole lines of each chunk. Of a line longer than `enough`, only the start is kept."""
+    pieces: list[bytes] = []
+    held = 0
+    for chunk in chunks:
+        lines = chunk.split(b"\n")
+        rest = lines.pop()
+        if lines:
+            lines[0] = b"".join((*pieces, lines[0]))
+            pieces, held = [], 0
+            yield lines
+        if held <= enough:
+            pieces.append(rest)
+            held += len(rest)
+    if held:
+        yield [b"".join(pieces)]
+
+
+def _invalid(line: bytes, why: Failure) -> Row:
+    return Row(None, line[:EXCERPT_BYTES], (), None, why)
+
+
+def _too_long(line: bytes, limit: int) -> Row:
+    message = f"The vendor's result line is over {limit:,} bytes. Raise aibatch_max_line_bytes to read it."
+    return _invalid(line, Failure(ErrorKind.INVALID, message, "line_too_long"))
+
+
+def openai_row(line: Any, raw: bytes) -> Row:
+    """Reads `{"custom_id", "response": {"status_code", "body"}, "error"}`, which many vendors share."""
+    wire_id, error = line["custom_id"], line.get("error")
+    response = line.get("response") or {}
+    body, status = response.get("body"), response.get("status_code") or 200
+    if type(body) is dict and status == 200 and not error and not body.get("error"):
+        return Row(wire_id, raw, ("response", "body"), body, None)
+    if isinstance(body, str) and body.startswith("{"):  # OGX and Mistral can hold JSON in a string.
+        body = response["body"] = from_json(body)
+        raw = to_json(line)
+    if not 200 <= status < 300:
+        if body:
+            return Row(wire_id, raw, ("response", "body"), None, failure(body, status))
+        return Row(wire_id, raw, ("error",) if error else (), None, failure(error, status))
+    if error:
+        return Row(wire_id, raw, ("error",), None, failure(error))
+    # A failed answer inside a 200 can still hold usage, so its body is kept.
+    cause = body.get("error")  # type: ignore[union-attr]
+    return Row(wire_id, raw, ("response", "body"), body, failure(cause) if cause else None)
+
+
+def answer(wire_id: Any, raw: bytes, path: tuple[str, ...], body: Any) -> Row:
+    """The row of a request that ran."""
+    if type(body) is not dict:
+        raise TypeError("not a body")
+    return Row(wire_id, raw, path, body, None)

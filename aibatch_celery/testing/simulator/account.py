@@ -27,7 +27,7 @@ class Row:
         return self.prompt.custom_id or ""
 
 
-@dataclass
+@dataclass(eq=False)
 class Failure(Exception):
     """Why a whole batch fails."""
 
@@ -291,7 +291,7 @@ class Account:
         if row.problem:
             done = complete(prompt, Answer("", status=400, code="invalid_request", message=row.problem))
         else:
-            done = complete(prompt, self.respond(prompt) if self.respond else None)
+            done = complete(prompt, self._chosen(prompt))
         done.id, done.created, done.batched = self.new_id(), int(self.now()), batched
         if done.ok and not done.answer.missing:
             with self.lock:
@@ -299,6 +299,13 @@ class Account:
                 self._charges.append(Charge(prompt.vendor, prompt.model, batched, *done.usage))
         row.completion = done
         return done
+
+    def _chosen(self, prompt: Prompt) -> str | Json | Answer | None:
+        try:
+            return self.respond(prompt) if self.respond else None
+        except Exception as error:
+            # Left as it is, a KeyError or the like would be taken for a malformed request.
+            raise RuntimeError("The simulator's respond function raised.") from error
 
     def _time(self, batch: Batch) -> None:
         batch.duration = self._duration(batch) if callable(self._duration) else self._duration

@@ -171,7 +171,8 @@ class Sampler:
 
     def number(self, schema: Schema, *, whole: bool) -> float:
         above, below = schema.get("exclusiveMinimum", -math.inf), schema.get("exclusiveMaximum", math.inf)
-        low, high = max(schema.get("minimum", above), above), min(schema.get("maximum", below), below)
+        low: float = max(schema.get("minimum", -math.inf), above)
+        high: float = min(schema.get("maximum", math.inf), below)
         step = schema.get("multipleOf", 1)
         nearest = math.floor(min(max(1, low), high) / step)
         candidates = [(nearest + offset) * step for offset in (self.variant, self.variant + 1, 0, 1, -1)]

@@ -41,7 +41,8 @@ def render_converse(done: Completion) -> Json:
         content.append({"text": text})
     for id, name, arguments in calls(done):
         content.append({"toolUse": {"toolUseId": f"tooluse_{id}", "name": name, "input": arguments}})
-    counts = {
+    counts: Json = {
+        "serverToolUsage": {},
         "inputTokens": usage.uncached_tokens,
         "outputTokens": usage.output_tokens,
         "totalTokens": usage.total_tokens,

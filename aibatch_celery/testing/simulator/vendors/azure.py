@@ -12,6 +12,9 @@ from .openai import BatchServer
 FILTERS = {
     name: {"filtered": False, "severity": "safe"} for name in ("hate", "self_harm", "sexual", "violence")
 }
+UNDETECTED = {"filtered": False, "detected": False}
+PROMPT_FILTERS = FILTERS | {"jailbreak": UNDETECTED}
+ANSWER_FILTERS = FILTERS | {"protected_material_code": UNDETECTED, "protected_material_text": UNDETECTED}
 
 
 class Azure(BatchServer):
@@ -71,8 +74,8 @@ class Azure(BatchServer):
     def render(self, format: str, done: Completion, base_url: str) -> Json:
         body = super().render(format, done, base_url)
         if format == "chat":
-            body["prompt_filter_results"] = [{"prompt_index": 0, "content_filter_results": FILTERS}]
-            body["choices"][0]["content_filter_results"] = FILTERS
+            body["prompt_filter_results"] = [{"prompt_index": 0, "content_filter_results": PROMPT_FILTERS}]
+            body["choices"][0]["content_filter_results"] = ANSWER_FILTERS
         elif format == "responses":
             body["content_filters"] = None
         return body

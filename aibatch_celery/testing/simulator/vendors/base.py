@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from functools import cache
+from functools import cached_property
 from typing import Any, ClassVar, NamedTuple, TypeVar
 from urllib.parse import unquote
 
@@ -43,8 +43,7 @@ def describe(error: Exception) -> str:
     )
 
 
-@cache
-def _routes(vendor: type["Vendor"]) -> list[Route]:
+def _routes_of(vendor: type["Vendor"]) -> list[Route]:
     return [
         Route(method, re.compile(vendor.prefix + pattern.replace("{}", "([^/]+?)")), operation, public, name)
         for owner in vendor.__mro__
@@ -82,8 +81,12 @@ class Vendor:
 
     # Calls
 
+    @cached_property
+    def _routes(self) -> list[Route]:
+        return _routes_of(type(self))
+
     def find_route(self, call: Call) -> tuple[Route, list[str]]:
-        for candidate in _routes(type(self)):
+        for candidate in self._routes:
             if candidate.method == call.method and (match := candidate.pattern.fullmatch(call.path)):
                 return candidate, [unquote(argument) for argument in match.groups()]
         raise Refusal(404, f"Invalid URL ({call.method} {call.path})")

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
-from pydantic_core import to_json
+from pydantic_core import from_json, to_json
 
 from .. import schema_rules
 from ..account import Account, Batch, Failure, File, Row
@@ -14,6 +14,7 @@ from ..webhooks import Delivery, standard_signature
 from ..wire import Call, Reply, grpc_code, iso, json_reply, present, require, route, stream
 from .base import DAY, MB, Route, Vendor
 
+VERSION = "/v1(?:beta)?"
 TYPE = "type.googleapis.com/google.ai.generativelanguage.v1main."
 STATES = {
     "new": "BATCH_STATE_PENDING",
@@ -181,7 +182,7 @@ class Gemini(Vendor):
             "state": "ACTIVE",
         }
 
-    @route("POST", "/upload/v1beta/files", "upload")
+    @route("POST", "/upload" + VERSION + "/files", "upload")
     def start_upload(self, call: Call) -> Reply:
         require(call.headers.get("x-goog-upload-protocol") == "resumable", "Use the resumable protocol.")
         require(
@@ -193,7 +194,7 @@ class Gemini(Vendor):
         url = f"{call.base_url}/upload/v1beta/files/sessions/{id}"
         return Reply(headers={"x-goog-upload-url": url, "x-goog-upload-status": "active"})
 
-    @route("POST", "/upload/v1beta/files/sessions/{}", "upload", public=True)
+    @route("POST", "/upload" + VERSION + "/files/sessions/{}", "upload", public=True)
     def continue_upload(self, call: Call, id: str) -> Reply:
         require(id in self.uploads, "No such upload.", 404)
         upload = self.uploads[id]
@@ -208,29 +209,34 @@ class Gemini(Vendor):
         file = self.store("batch", upload.name, f"files/{id[:12]}", data=bytes(upload.data))
         return json_reply({"file": self.show_file(call, file)}, headers={"x-goog-upload-status": "final"})
 
-    @route("GET", "(?:/download)?/v1beta/files/{}:download", "download")
+    @route("GET", "(?:/download)?" + VERSION + "/files/{}:download", "download")
     def file_content(self, call: Call, id: str) -> Reply:
         require(call.query.get("alt") == "media", "A download needs alt=media.")
         return self.download(self.file(f"files/{id}"))
 
-    @route("GET", "/v1beta/files/{}", "file")
+    @route("GET", VERSION + "/files/{}", "file")
     def retrieve_file(self, call: Call, id: str) -> Json:
         return self.show_file(call, self.file(f"files/{id}"))
 
-    @route("DELETE", "/v1beta/files/{}", "delete")
+    @route("DELETE", VERSION + "/files/{}", "delete")
     def delete_file(self, call: Call, id: str) -> Json:
         del self.files[self.file(f"files/{id}").id]
         return {}
 
-    @route("POST", "/v1beta/models/{}:generateContent", "call")
+    @route("POST", VERSION + "/models/{}:generateContent", "call")
     def generate(self, call: Call, model: str) -> Reply:
         return self.answer_now(call, "generate", model)
 
-    @route("POST", "/v1beta/models/{}:embedContent", "call")
+    @route("POST", VERSION + "/models/{}:embedContent", "call")
     def embed(self, call: Call, model: str) -> Reply:
         return self.answer_now(call, "embed-content", model)
 
-    @route("POST", "/v1beta/models/{}:(batchGenerateContent|asyncBatchEmbedContent)", "create")
+    @route("POST", VERSION + "/models/{}:batchEmbedContents", "call")
+    def embed_several(self, call: Call, model: str) -> Json:
+        replies = (self.answer_now(call, "embed-content", model, body) for body in call.json()["requests"])
+        return {"embeddings": [from_json(reply.read())["embedding"] for reply in replies]}
+
+    @route("POST", VERSION + "/models/{}:(batchGenerateContent|asyncBatchEmbedContent)", "create")
     def create(self, call: Call, model: str, method: str) -> Json:
         require(len(call.body) < self.max_inline_bytes, "Request payload size exceeds the limit.")
         format = "generate" if method == "batchGenerateContent" else "embed-content"
@@ -245,11 +251,11 @@ class Gemini(Vendor):
             rows = self.read_inline(call, format, model, source["requests"]["requests"], fields)
         return self.show(self.open(rows, fields, model), new=True)
 
-    @route("GET", "/v1beta/batches/{}", "retrieve")
+    @route("GET", VERSION + "/batches/{}", "retrieve")
     def retrieve(self, call: Call, id: str) -> Json:
         return self.show(self.polled(f"batches/{id}"))
 
-    @route("GET", "/v1beta/batches", "list")
+    @route("GET", VERSION + "/batches", "list")
     def list_batches(self, call: Call) -> Json:
         limit = self.page_limit(call.query.get("pageSize"), 50, 1000)
         page, token = self.page_after(self.newest_first(), call.query.get("pageToken"), limit)
@@ -257,12 +263,12 @@ class Gemini(Vendor):
             operations=[self.show(batch, inline=False) for batch in page] or None, nextPageToken=token
         )
 
-    @route("POST", "/v1beta/batches/{}:cancel", "cancel")
+    @route("POST", VERSION + "/batches/{}:cancel", "cancel")
     def cancel(self, call: Call, id: str) -> Json:
         self.account.cancel(self.batch(f"batches/{id}"))
         return {}
 
-    @route("DELETE", "/v1beta/batches/{}", "delete")
+    @route("DELETE", VERSION + "/batches/{}", "delete")
     def delete(self, call: Call, id: str) -> Json:
         self.batch(f"batches/{id}").deleted = True
         return {}

@@ -84,7 +84,8 @@ class Mistral(FileServer):
         return line
 
     def render(self, format: str, done: Completion, base_url: str) -> Json:
-        body = super().render(format, done, base_url) | {"id": done.id}
+        body = super().render(format, done, base_url)
+        body["id"] = done.id
         if format != "chat":
             body["usage"]["completion_tokens"] = 0
             return body

@@ -58,7 +58,7 @@ class ChatServer(Vendor):
     def embeddings(self, call: Call) -> Reply:
         return self.answer_now(call, "embeddings")
 
-    @route("POST", "/images/generations", "call")
+    @route("POST", "/images/(?:generations|edits)", "call")
     def images(self, call: Call) -> Reply:
         return self.answer_now(call, "images")
 

@@ -28,6 +28,11 @@ CATALOG = {
     "openai/text-embedding-3-small": "embeddings",
     "google/gemini-2.5-flash-image": "image",
 }
+MODALITY_ENDPOINTS = {
+    "text": "/v1/chat/completions",
+    "embeddings": "/v1/embeddings",
+    "image": "/v1/images/generations",
+}
 ERROR_TYPES = {
     400: "invalid_request",
     429: "rate_limit_exceeded",
@@ -77,10 +82,15 @@ class OpenRouter(ChatServer):
             choice, reasoning = body["choices"][0], done.answer.reasoning
             choice["native_finish_reason"] = choice["finish_reason"]
             choice["message"]["reasoning"] = reasoning
+            for index, call in enumerate(choice["message"].get("tool_calls", ())):
+                call["index"] = index
             if reasoning:
                 detail = {"type": "reasoning.text", "text": reasoning, "signature": done.id, "index": 0}
                 choice["message"]["reasoning_details"] = [detail]
             body.update(id=f"gen-{done.id}", provider=upstream(done.prompt.model))
+        if format == "messages":
+            body["container"] = None
+            body["usage"] = {"server_tool_use": None, "output_tokens_details": None} | body["usage"]
         if not done.batched:
             body["usage"].update(cost=cost(done.usage, batched=False), is_byok=False)
         return body
@@ -299,6 +309,7 @@ def _catalog_row(slug: str, modality: str, suffix: str, divisor: int) -> Json:
         "id": slug + suffix,
         "canonical_slug": slug,
         "name": slug + suffix,
+        "endpoints": [MODALITY_ENDPOINTS[modality]],
         "created": 1_760_000_000,
         "context_length": 200_000,
         "architecture": {

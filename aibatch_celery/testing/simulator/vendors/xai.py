@@ -82,6 +82,7 @@ class XAI(FileServer):
         body = super().render(format, done, base_url)
         if format == "chat":
             body["usage"]["completion_tokens"] = done.usage.visible_tokens
+            body["usage"]["prompt_tokens_details"].update(text_tokens=done.usage.input_tokens, image_tokens=0)
             if done.answer.reasoning:
                 body["choices"][0]["message"]["reasoning_content"] = done.answer.reasoning
         body["usage"].update(num_sources_used=0, cost_in_usd_ticks=ticks(done.usage, batched=done.batched))

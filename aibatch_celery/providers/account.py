@@ -14,6 +14,7 @@ from .settings import Settings
 
 DIRECT_PART_REQUESTS = 1000
 OPAQUE = "opaque.OPAQUE"
+PLAIN_FRAME = Frame(b'{"custom_id":"', b'","body":', b"}")
 
 
 @cache
@@ -97,7 +98,7 @@ class Account:
         return f"{endpoint} {model}"
 
     def frame(self, model: str, endpoint: str) -> Frame:
-        return Frame(b'{"custom_id":"', b'","body":', b"}")
+        return PLAIN_FRAME
 
 
 def create_fields(options: Json) -> Json:

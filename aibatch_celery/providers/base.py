@@ -143,7 +143,9 @@ class HTTPProvider(HTTPAccount, ABC):
     def remove(self, path: str) -> None:
         self._request_allowing((404, 410), "DELETE", path, None)
 
-    def _request_allowing(self, statuses: tuple[int, ...], method: str, path: str, body: Stream | None) -> None:
+    def _request_allowing(
+        self, statuses: tuple[int, ...], method: str, path: str, body: Stream | None
+    ) -> None:
         try:
             self.request(method, path, body)
         except ProviderError as error:

@@ -71,6 +71,11 @@ class HTTPAccount(Account):
             return {}
         return {self.key_header: f"Bearer {key}" if self.key_header.lower() == "authorization" else key}
 
+    def descriptive_headers(self, credentials: dict[str, str]) -> dict[str, str]:
+        """The headers of every call that are no secret."""
+        named = {name: os.environ[key] for name, key in self.header_variables.items() if os.environ.get(key)}
+        return {**self.vendor_headers, **named}
+
     def _sources(self, variables: Sequence[str], setting: str) -> str:
         return " or ".join([*variables, self.setting(setting)])
 
@@ -89,8 +94,7 @@ class HTTPAccount(Account):
             self.settings.headers,
             (options or {}).get("headers") or {},
         ]
-        named = {name: os.environ[key] for name, key in self.header_variables.items() if os.environ.get(key)}
-        headers = merge_headers(_STANDARD_HEADERS, self.vendor_headers, named, *private)
+        headers = merge_headers(_STANDARD_HEADERS, self.descriptive_headers(credentials), *private)
         if self.needs_key and "Authorization" not in headers and self.key_header not in headers:
             sources = self._sources(self.key_variables, "api_key")
             raise Refusal(f"{self.name} has no API key. Set {sources} where workers run.", unsent=True)

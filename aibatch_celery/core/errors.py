@@ -168,3 +168,9 @@ class Rejection(ProviderError):
 
 class OverQuota(ProviderError):
     """The account has no room for this part now. The vendor did nothing."""
+
+
+def error_named(name: str) -> type[AIBatchError]:
+    """The class behind the `type` of a stored error."""
+    found = globals().get(name)
+    return found if isinstance(found, type) and issubclass(found, AIBatchError) else BatchError

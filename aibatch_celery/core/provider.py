@@ -178,7 +178,7 @@ class Provider(Protocol):
     def frame(self, model: str, endpoint: str) -> Frame: ...
 
     def upload(self, job: Job) -> str | None:
-        """Do whatever precedes a create and buys nothing. Returns a handle, or `None` if there is no such step."""
+        """Do whatever precedes a create and buys nothing. Returns a handle, or `None` if nothing does."""
 
     def create(self, job: Job, upload: str | None) -> ProviderBatch: ...
 

@@ -1,0 +1,47 @@
+"""The stored form of a page: rows in order of position, each with a small note and a line of data.
+
+Notes and data are compressed apart, so that notes can be read without unpacking the data.
+"""
+
+import sys
+from functools import cached_property
+from typing import Any
+
+from pydantic_core import from_json, to_json
+
+if sys.version_info >= (3, 14):
+    from compression import zstd
+else:
+    from backports import zstd
+
+# The fastest level that still entropy-codes, which is what shrinks prose.
+_LEVEL = 1
+# Below this, setting up a compressor costs more than the bytes that it would save.
+_WORTH_COMPRESSING = 512
+
+
+def pack_page(positions: list[int], notes: list[Any], lines: list[bytes]) -> bytes:
+    header = _squeeze(to_json((positions, notes)))
+    return b"%b%b%b" % (len(header).to_bytes(4), header, _squeeze(b"\n".join(lines)))
+
+
+class Page:
+    def __init__(self, packed: bytes) -> None:
+        end = 4 + int.from_bytes(packed[:4])
+        view = memoryview(packed)
+        self.positions: list[int]
+        self.notes: list[Any]
+        self.positions, self.notes = from_json(_expand(view[4:end]))
+        self._data = view[end:]
+
+    @cached_property
+    def lines(self) -> list[bytes]:
+        return _expand(self._data).split(b"\n")
+
+
+def _squeeze(data: bytes) -> bytes:
+    return b"=" + data if len(data) < _WORTH_COMPRESSING else b"z" + zstd.compress(data, _LEVEL)
+
+
+def _expand(data: memoryview) -> bytes:
+    return zstd.decompress(data[1:]) if data[0] == ord("z") else bytes(data[1:])

@@ -1,0 +1,149 @@
+"""Downloading an ended part, and matching its rows to the ids that were sent."""
+
+import re
+from array import array
+from bisect import bisect_left
+from collections.abc import Iterable, Sequence
+
+from ..core.errors import BatchCancelled, BatchExpired, BatchFailed, Culprit
+from ..core.failure import ErrorKind, Failure
+from ..core.provider import Provider, ProviderBatch, Row
+from ..core.record import Cause, Part, Target
+from .claim import Claim
+from .jobs import position_in, wire_id
+from .manifest import ManifestWriter
+from .settling import Closing, settle
+from .spool import Spool
+
+# A vendor may name one bad request at a time, and each round sends all the others again.
+_MOST_ROUNDS = 20
+
+
+def collect(claim: Claim, part: Part, provider: Provider, remote: ProviderBatch) -> None:
+    rows = provider.rows(remote, claim.engine.settings.max_line_bytes)
+    if claim.record.adopted:
+        _collect_adopted(claim, part, provider, remote, rows)
+        return
+    with Spool(part.count) as spool:
+        match_rows(claim, part, provider, rows, spool)
+        paid_but_absent = (remote.succeeded or 0) > spool.answers
+        arrived = part.count - spool.absent
+        if (
+            spool.absent
+            and (remote.state == "completed" or paid_but_absent)
+            and part.short_download != arrived
+        ):
+            # HTTP cannot always tell a cut download from a whole one. Two alike are believed.
+            part.short_download = arrived
+            part.due = claim.now + claim.engine.pace(claim.record).interval
+            part.waiting_for = f"a second download, since the first had {arrived} of {part.count} rows"
+            return
+        never_ran = not paid_but_absent and (arrived > 0 or not remote.billed)
+        closing = _closing(part, remote, never_ran)
+        closing.unbought = remote.billed is False and not spool.answers
+        if closing.unbought and remote.state == "failed":
+            closing.send_rest_again = _blame(claim, part, spool, remote.culprits)
+        part.status = remote.status
+        settle(claim, part, spool, closing)
+
+
+def match_rows(claim: Claim, part: Part, provider: Provider, rows: Iterable[Row], spool: Spool) -> None:
+    """A row counts only under an id that this part sent; order and line number mean nothing."""
+    positions, targets = array("I"), array("I")
+    for position, slip in claim.table(part.table).notes(part.start, part.count):
+        positions.append(position)
+        targets.append(slip[0])
+    known = claim.record.targets
+    dialects = {
+        n: provider.route(known[n].kind, known[n].model, known[n].endpoint).dialect for n in set(targets)
+    }
+    first, count, strays = part.first, part.count, 0
+    is_dense = part.last - first + 1 == count
+    for row in rows:
+        found = position_in(part, row.wire_id or _id_in_broken_line(part, row.raw))
+        index = -1 if found is None else found - first if is_dense else bisect_left(positions, found)
+        if 0 <= index < count and positions[index] == found:
+            spool.put(index, row, dialects[targets[index]])
+        else:
+            strays += 1
+    if strays:
+        claim.record.warn(f"{strays} lines from {part.provider} had no id of this batch, and were left out.")
+
+
+def stop_reason(claim: Claim) -> Failure:
+    if claim.record.controls.cancel:
+        return Failure(ErrorKind.CANCELLED, "The batch was cancelled before this ran.", never_ran=True)
+    return Failure(ErrorKind.CANCELLED, "The deadline came before this ran.", "deadline", never_ran=True)
+
+
+def settle_unsent(claim: Claim, part: Part, failure: Failure, culprits: Sequence[Culprit] = ()) -> None:
+    closing = Closing(gap=failure, cause=cause_of(failure), unbought=True)
+    with Spool(part.count) as spool:
+        closing.send_rest_again = _blame(claim, part, spool, culprits)
+        settle(claim, part, spool, closing)
+
+
+def cause_of(gap: Failure) -> Cause:
+    errors = {ErrorKind.CANCELLED: BatchCancelled, ErrorKind.EXPIRED: BatchExpired}
+    return Cause.of(errors.get(gap.kind, BatchFailed), gap.message, gap.code)
+
+
+def _closing(part: Part, remote: ProviderBatch, never_ran: bool) -> Closing:
+    if remote.state == "completed":
+        gap = Failure(ErrorKind.MISSING, f"{part.provider} returned no line for this.", retryable=True)
+    else:
+        kinds = {"expired": ErrorKind.EXPIRED, "cancelled": ErrorKind.CANCELLED}
+        kind = kinds.get(remote.state, ErrorKind.ERRORED)
+        message = remote.error_message or f"The batch ended as {remote.state} at {part.provider}."
+        retryable = never_ran and (kind == ErrorKind.EXPIRED or remote.transient)
+        gap = Failure(kind, message, remote.error_code, retryable, never_ran)
+    return Closing(gap=gap, cause=cause_of(gap), cost=remote.cost, billed=bool(remote.billed))
+
+
+def _blame(claim: Claim, part: Part, spool: Spool, culprits: Sequence[Culprit]) -> bool:
+    """Fail the requests that the vendor named. Returns whether the others deserve another go."""
+    if not culprits or part.rounds >= _MOST_ROUNDS:
+        return False
+    positions = [position for position, _ in claim.table(part.table).notes(part.start, part.count)]
+    indexes = {wire_id(part, position): index for index, position in enumerate(positions)}
+    named = False
+    for culprit in culprits:
+        index = indexes.get(culprit.wire_id or "", (culprit.line or 0) - 1)
+        if 0 <= index < part.count:
+            failure = Failure(ErrorKind.ERRORED, culprit.message, culprit.code, never_ran=True)
+            spool.put(index, Row("", b"null", (), None, failure), None)
+            named = True
+    return named
+
+
+def _id_in_broken_line(part: Part, raw: bytes) -> str | None:
+    found = re.search(b'"(%b-[0-9]+)"' % part.token.encode(), raw)
+    return found[1].decode() if found else None
+
+
+def _collect_adopted(
+    claim: Claim, part: Part, provider: Provider, remote: ProviderBatch, rows: Iterable[Row]
+) -> None:
+    """Nothing is known of what was sent, so the rows themselves make the list of requests."""
+    endpoint, dialect = provider.route("text", remote.model or "", remote.endpoint)
+    claim.record.targets = [
+        Target(provider.name, provider.vendor, remote.model or "", endpoint, dialect.kind)
+    ]
+    indexes: dict[str, int] = {}
+    with Spool(0) as spool:
+        for row in rows:
+            index = indexes.setdefault(row.wire_id or f"unreadable line {len(indexes) + 1}", len(indexes))
+            if index == len(spool):
+                spool.grow()
+            spool.put(index, row, dialect)
+        for prefix in ("ids/", "index/"):
+            claim.drop_pages(prefix)
+        manifest = ManifestWriter(claim.put_page)
+        for request_id in indexes:
+            manifest.add(request_id, b"")
+        manifest.close()
+        if len(spool) < (remote.total or 0):
+            claim.record.warn(f"{provider.name} counts {remote.total} requests, but gave {len(spool)} rows.")
+        claim.record.total = part.count = len(spool)
+        part.last, part.status = part.count - 1, remote.status
+        settle(claim, part, spool, _closing(part, remote, never_ran=False))

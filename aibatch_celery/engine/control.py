@@ -1,0 +1,194 @@
+"""What callers can ask of a batch. Each request is one atomic change to its controls, then a wake-up."""
+
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+
+from ..core.errors import BatchNotFound, BatchUnsettled
+from ..core.progress import Status, has_results, status_of
+from ..core.record import Callback, Controls, Record
+from . import links, records
+from .context import Engine
+from .turn import advance
+
+_MOST_HINTS = 20
+
+
+def attach(engine: Engine, batch_id: str, callbacks: Sequence[Callback]) -> Record:
+    """Either this write sees that the run has ended, or the worker's next write sees the callback."""
+
+    def change(record: Record) -> bool:
+        known = {callback.id for callback in record.controls.callbacks}
+        new = [callback for callback in callbacks if callback.id not in known]
+        record.controls.callbacks += new
+        if new and any(part.tally or part.given_up for part in record.parts):
+            records.call_for_attention(engine, record)
+        return bool(new)
+
+    return _ask(engine, batch_id, change)
+
+
+def set_pace(engine: Engine, batch_id: str, interval: float, cap: float | None) -> Record:
+    def change(record: Record) -> bool:
+        controls = record.controls
+        if (controls.interval, controls.max_interval) == (interval, cap):
+            return False
+        controls.interval, controls.max_interval = interval, cap
+        if any(part.active and part.state != "unsent" for part in record.parts):
+            records.call_for_attention(engine, record)
+        return True
+
+    return _ask(engine, batch_id, change)
+
+
+def set_queue(engine: Engine, batch_id: str, queue: str) -> Record:
+    def change(record: Record) -> bool:
+        if record.controls.queue == queue:
+            return False
+        record.controls.queue = queue
+        if not record.is_finished and not record.wake.lease_until:
+            # The message on the old queue may have no worker, and must not count if it has.
+            record.wake.generation += 1
+            records.call_for_attention(engine, record)
+        return True
+
+    return _ask(engine, batch_id, change)
+
+
+def cancel(engine: Engine, batch_id: str, *, force: bool = False) -> Record:
+    return _ask(engine, batch_id, lambda record: _cancel(engine, record, force))
+
+
+def revoke(engine: Engine, batch_id: str, task_id: str) -> None:
+    """Celery drops every message with a revoked id, so the batch is wound up under a new one."""
+
+    def change(record: Record) -> bool:
+        if record.task_id != task_id:
+            return False
+        if not record.is_finished:
+            _cancel(engine, record, force=False)
+            records.call_for_attention(engine, record)
+        record.controls.task += 1
+        return True
+
+    with suppress(BatchNotFound):
+        _ask(engine, batch_id, change)
+
+
+def resume(engine: Engine, batch_id: str) -> Record:
+    def change(record: Record) -> bool:
+        if not _can_resume(record):
+            return False
+        _begin_run(record.controls)
+        records.call_for_attention(engine, record)
+        return True
+
+    return _ask(engine, batch_id, change)
+
+
+def forget(engine: Engine, batch_id: str, *, force: bool = False) -> None:
+    def change(record: Record) -> bool:
+        at_stake = [p for p in record.parts if p.active or (p.given_up and not p.nothing_sent)]
+        if record.stage == "live" and (at_stake or not record.is_finished) and not force:
+            raise BatchUnsettled(
+                f"Batch {record.id} is not settled, and forgetting it could lose paid results. Call cancel() "
+                "or resume() and let it finish, or pass force=True."
+            )
+        record.stage = "forgotten"
+        record.controls.cancel = record.controls.cancel or "plain"
+        records.call_for_attention(engine, record)
+        return True
+
+    def erase() -> None:
+        # This process may have no keys. What it cannot delete at the vendor, a worker will.
+        if turn := advance(engine, record.id):
+            records.wake(engine, turn.record)
+
+    record, _ = records.update(engine, batch_id, change)
+    engine.transactions.after_commit(erase)
+
+
+def hurry(engine: Engine, vendor: str, provider_batch_id: str, event_id: str) -> bool:
+    """Poll the part now, once for each event. Returns whether that changed anything."""
+    link, _ = links.follow(engine, links.vendor_name(vendor, provider_batch_id))
+
+    def change(record: Record) -> bool:
+        for part in record.parts:
+            if part.active and part.provider_batch_id == provider_batch_id:
+                events = record.controls.hurry.setdefault(part.token, [])
+                if event_id not in events and len(events) < _MOST_HINTS:
+                    events.append(event_id)
+                    records.call_for_attention(engine, record)
+                    return True
+        return False
+
+    with suppress(BatchNotFound):
+        if link:
+            record, changed = records.update(engine, link.batch_id, change)
+            if changed:
+                records.wake(engine, record)
+            return changed
+    return False
+
+
+def note_ran(engine: Engine, batch_id: str, delivery: str, state: str) -> None:
+    def change(record: Record) -> bool:
+        before = record.controls.ran.get(delivery)
+        record.controls.ran[delivery] = state
+        return before != state
+
+    with suppress(BatchNotFound):
+        records.update(engine, batch_id, change)
+
+
+def resend(engine: Engine, batch_id: str, deliveries: Sequence[str]) -> Record:
+    def change(record: Record) -> bool:
+        for key in deliveries:
+            record.controls.resends[key] = record.outbox[key].sends
+            record.controls.ran.pop(key, None)
+        records.call_for_attention(engine, record)
+        return bool(deliveries)
+
+    return _ask(engine, batch_id, change)
+
+
+def _ask(engine: Engine, batch_id: str, change: Callable[[Record], bool]) -> Record:
+    revision = 0
+
+    def noting_revision(record: Record) -> bool:
+        nonlocal revision
+        if record.stage not in ("live", "held"):
+            raise records.not_found(batch_id)
+        revision = record.controls.revision
+        return change(record)
+
+    record, changed = records.update(engine, batch_id, noting_revision)
+    if changed and record.stage == "live" and record.controls.revision != revision:
+        records.wake(engine, record)
+    return record
+
+
+def _cancel(engine: Engine, record: Record, force: bool) -> bool:
+    controls = record.controls
+    if all(part.state == "settled" for part in record.parts):
+        return False
+    if record.is_finished:
+        # A part that was given up may still be running, and have something to collect.
+        _begin_run(controls)
+    elif controls.cancel == "force" or (controls.cancel and not force):
+        return False
+    controls.cancel = "force" if force or controls.cancel == "force" else "plain"
+    records.call_for_attention(engine, record)
+    return True
+
+
+def _can_resume(record: Record) -> bool:
+    if status_of(record) == Status.GIVEN_UP:
+        return True
+    unbought = any(part.tally and part.tally.unbought for part in record.parts)
+    return record.is_finished and unbought and not has_results(record) and not record.controls.cancel
+
+
+def _begin_run(controls: Controls) -> None:
+    # Celery has frozen the state of the finished task, so the run needs a new one.
+    controls.run += 1
+    controls.task += 1

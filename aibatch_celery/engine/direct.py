@@ -1,0 +1,112 @@
+"""The direct transport: ordinary calls from the worker, each answer stored before the next call starts."""
+
+from collections.abc import Iterator
+from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
+from itertools import islice
+
+from pydantic_core import from_json
+
+from ..core.errors import Outage, ProviderError
+from ..core.failure import ErrorKind, Failure
+from ..core.pages import Page, pack_page
+from ..core.provider import Provider, Row
+from ..core.record import Part
+from ..core.rows import dig, failure_from
+from . import collecting, sending
+from .claim import Claim
+from .jobs import wire_id
+from .records import PREFIX
+from .settling import Closing, settle
+from .spool import Spool
+
+# A 500 may be this request's own doing, and must not hold up the batch for ever.
+_MOST_STRIKES = 3
+
+
+def make_calls(claim: Claim, part: Part) -> None:
+    provider = claim.provider(part)
+    done = {position for page in _journal(claim, part) for position in page.positions}
+    table = claim.table(part.table)
+    owed = [position for position, _ in table.notes(part.start, part.count) if position not in done]
+    queue = iter(sorted(owed, key=lambda position: part.strikes.get(position, 0)))
+    options = claim.record.policy.provider_options.get(part.provider, {})
+    concurrency = provider.limits.concurrency
+    in_flight: dict[Future[Row], int] = {}
+    troubles: list[ProviderError] = []
+    with ThreadPoolExecutor(concurrency, "aibatch-call") as pool:
+        while True:
+            if not (troubles or claim.out_of_time or sending.must_stop(claim, part)):
+                claim.guard()
+                for position in islice(queue, concurrency - len(in_flight)):
+                    slip, body = table[position]
+                    target = claim.record.targets[slip[0]]
+                    in_flight[pool.submit(provider.call, target.model, target.endpoint, body, options)] = (
+                        position
+                    )
+            if not in_flight:
+                break
+            rows = {}
+            for future in wait(in_flight, return_when=FIRST_COMPLETED).done:
+                position = in_flight.pop(future)
+                try:
+                    rows[position] = future.result()
+                except ProviderError as error:
+                    if failure := _final_failure(part, position, error):
+                        rows[position] = Row("", b"null", (), None, failure)
+                    else:
+                        troubles.append(error)
+            if rows:
+                _store(claim, part, rows)
+    if part.succeeded + part.failed == part.count or sending.must_stop(claim, part):
+        _settle(claim, part, provider)
+    elif troubles:
+        raise max(troubles, key=lambda error: error.retry_after or 0)
+
+
+def _final_failure(part: Part, position: int, error: ProviderError) -> Failure | None:
+    """`None` if the call should be made again later."""
+    if not isinstance(error, Outage) or error.unsent:
+        return None
+    if error.status is None or error.status < 300:
+        message = f"The call was made but its answer was lost, so it may have been billed: {error}"
+        return Failure(ErrorKind.ERRORED, message, "answer_lost", retryable=True)
+    if error.status == 500:
+        part.strikes[position] = part.strikes.get(position, 0) + 1
+        if part.strikes[position] >= _MOST_STRIKES:
+            return Failure(ErrorKind.ERRORED, str(error), error.code, retryable=True)
+    return None
+
+
+def _store(claim: Claim, part: Part, rows: dict[int, Row]) -> None:
+    notes = [(row.path, row.body is not None, row.failure) for row in rows.values()]
+    page = pack_page(list(rows), notes, [row.raw for row in rows.values()])
+    name = f"calls/{part.token}/{part.journal_pages}"
+    failed = sum(row.failure is not None for row in rows.values())
+    part.journal_pages += 1
+    part.succeeded += len(rows) - failed
+    part.failed += failed
+    part.since, part.waits, part.waiting_for = claim.now, 0, None
+    claim.put_page(name, page)
+    claim.commit()
+
+
+def _journal(claim: Claim, part: Part) -> Iterator[Page]:
+    for number in range(part.journal_pages):
+        if packed := claim.engine.store.page(PREFIX + claim.record.id, f"calls/{part.token}/{number}"):
+            yield Page(packed)
+
+
+def _settle(claim: Claim, part: Part, provider: Provider) -> None:
+    def rows() -> Iterator[Row]:
+        for page in _journal(claim, part):
+            for position, (path, has_body, failure), raw in zip(
+                page.positions, page.notes, page.lines, strict=True
+            ):
+                body = dig(from_json(raw), path) if has_body else None
+                yield Row(wire_id(part, position), raw, tuple(path), body, failure and failure_from(failure))
+
+    gap = collecting.stop_reason(claim)
+    with Spool(part.count) as spool:
+        collecting.match_rows(claim, part, provider, rows(), spool)
+        part.status = "stopped" if spool.absent else "completed"
+        settle(claim, part, spool, Closing(gap=gap, cause=collecting.cause_of(gap)))

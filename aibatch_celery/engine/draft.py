@@ -1,0 +1,59 @@
+"""A batch while `submit` is writing it."""
+
+from contextlib import suppress
+
+from ..core.errors import BatchNotFound, StoreError
+from ..core.record import Record
+from ..core.rows import IDS
+from . import records
+from .context import Engine
+
+_FLUSH_BYTES = 4 * 2**20
+_LEASES_TO_LIVE = 60
+
+
+class Draft:
+    """Pages go to the store as they fill. If the process dies, the sweeper clears them away."""
+
+    def __init__(self, engine: Engine, record: Record, *, dry: bool = False) -> None:
+        """A dry draft stores nothing, and remembers only the ids."""
+        self.record = record
+        self._engine = engine
+        self._dry = dry
+        self._version = 0
+        self._touched = False
+        self._pages: dict[str, bytes] = {}
+        self._bytes = 0
+
+    def put_page(self, name: str, page: bytes) -> None:
+        if self._dry and not name.startswith(IDS):
+            return
+        self._pages[name] = page
+        self._bytes += len(page)
+        if self._bytes > _FLUSH_BYTES and not self._dry:
+            life = self._engine.settings.lease_seconds * _LEASES_TO_LIVE
+            self.record.wake.sweep_at = self._engine.clock() + life
+            self.save()
+
+    def get_page(self, name: str) -> bytes | None:
+        if name in self._pages or not self._version:
+            return self._pages.get(name)
+        return self._engine.store.page(records.PREFIX + self.record.id, name)
+
+    def save(self, room_for_results: int = 0) -> None:
+        self._engine.store.check_room(self._bytes + room_for_results)
+        self._touched = True
+        if not records.write(self._engine, self.record, self._version, self._pages):
+            raise StoreError("The requests came so slowly that their pages expired. Nothing was sent.")
+        self._version += 1
+        self._pages, self._bytes = {}, 0
+
+    def discard(self) -> bool:
+        """Take back what was written, even by a write whose reply was lost. `False` if it is under way."""
+        with suppress(BatchNotFound, StoreError):
+            while self._touched:
+                record, version = records.read(self._engine, self.record.id)
+                if record.wake.generation or (record.key and record.stage == "live"):
+                    return False
+                self._engine.store.delete(records.PREFIX + record.id, version)
+        return True

@@ -1,0 +1,48 @@
+"""Small records that lead to a batch: from a user's key, and from a vendor's batch id."""
+
+from hashlib import sha256
+from typing import NamedTuple
+
+from pydantic_core import from_json, to_json
+
+from ..core.record import Record, unversioned, versioned
+from .context import Engine
+
+
+class Link(NamedTuple):
+    batch_id: str
+    token: str | None = None
+    """The part that created the vendor's batch; `None` if it was adopted."""
+
+
+def key_name(key: str) -> str:
+    return "key:" + sha256(key.encode()).hexdigest()
+
+
+def vendor_name(vendor: str, provider_batch_id: str) -> str:
+    return "vendor:" + sha256(f"{vendor} {provider_batch_id}".encode()).hexdigest()
+
+
+def follow(engine: Engine, name: str) -> tuple[Link | None, int]:
+    stored = engine.store.get(name)
+    return (Link(*from_json(unversioned(stored.data))), stored.version) if stored else (None, 0)
+
+
+def point(engine: Engine, name: str, version: int, link: Link) -> bool:
+    return engine.store.swap(name, version, versioned(to_json(link)))
+
+
+def remove_all(engine: Engine, record: Record) -> None:
+    vendors = {target.provider: target.vendor for target in record.targets}
+    names = [key_name(record.key)] if record.key else []
+    names += [
+        vendor_name(vendors[p.provider], p.provider_batch_id) for p in record.parts if p.provider_batch_id
+    ]
+    for name in names:
+        remove(engine, name, record.id)
+
+
+def remove(engine: Engine, name: str, batch_id: str) -> None:
+    link, version = follow(engine, name)
+    if link and link.batch_id == batch_id:
+        engine.store.delete(name, version)

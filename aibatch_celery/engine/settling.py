@@ -1,0 +1,111 @@
+"""Giving each request of a part its outcome, exactly once, in input order."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from decimal import Decimal
+from itertools import repeat
+from typing import Any, TypeAlias
+
+from pydantic_core import from_json
+
+from ..core.errors import Outage, StoreFull
+from ..core.failure import Failure
+from ..core.record import Cause, Part, Tally
+from ..core.rows import failure_from, judge
+from .claim import Claim
+from .metering import Meter
+from .outputs import Outputs
+from .resending import Resender
+from .spool import Spool
+from .tables import TableWriter
+
+Outcome: TypeAlias = tuple[int, list[Any], list[Any], Failure | None, bytes]
+"""A request's position, slip, digest, failure and line."""
+
+
+@dataclass(kw_only=True)
+class Closing:
+    """What the end of a part means for its requests."""
+
+    gap: Failure
+    """The outcome of those that have no row."""
+    cause: Cause
+    """What `catch` is told if nothing at all can be read."""
+    cost: Decimal | None = None
+    billed: bool = False
+    unbought: bool = False
+    send_rest_again: bool = False
+
+
+def settle(claim: Claim, part: Part, spool: Spool, closing: Closing) -> None:
+    resender = Resender(claim, part, spares_bystanders=closing.send_rest_again)
+    tables = (f"{part.results_table}/", resender.tables)
+    # An earlier attempt may have stored some pages before it died.
+    for prefix in tables:
+        claim.drop_pages(prefix)
+    try:
+        tally = _store_outcomes(claim, part, spool, closing, resender)
+        followers = resender.close()
+    except StoreFull as full:
+        for prefix in tables:
+            claim.drop_pages(prefix)
+        raise Outage(f"The results are left at the vendor until the store has room. {full}") from None
+    part.state, part.tally, part.waiting_for, part.held = "settled", tally, None, False
+    part.webhook_secret, part.strikes = None, {}
+    part.discard_upload()
+    claim.drop_pages(f"calls/{part.token}/")
+    claim.record.parts += followers
+    failed = sum(tally.failed.values())
+    claim.log(
+        "settled", f"settled: {tally.succeeded} succeeded, {failed} failed, {tally.resent} sent on", part
+    )
+    claim.commit()
+
+
+def _store_outcomes(claim: Claim, part: Part, spool: Spool, closing: Closing, resender: Resender) -> Tally:
+    def outcomes() -> Iterator[Outcome]:
+        return _outcomes(claim, part, spool, closing.gap)
+
+    meter, writer = Meter(claim, part), TableWriter(part.results_table, claim.put_page)
+    resender.count_ahead(failure for *_, failure, _ in outcomes() if failure)
+    shares: Iterator[str | None] = repeat(None)
+    if closing.cost is not None:
+        shares = iter(meter.allocate(closing.cost, ((slip[0], digest) for _, slip, digest, *_ in outcomes())))
+
+    tally = Tally(at=claim.now)
+    for (position, slip, digest, failure, line), share in zip(outcomes(), shares, strict=False):
+        if digest[2] is not None:
+            meter.add(slip[0], digest)
+        resent = False
+        if failure is None:
+            tally.succeeded += 1
+            tally.answered += 1
+        else:
+            has_row = line.index(b"\t") < len(line) - 1
+            tally.answered += has_row and not failure.never_ran
+            resent, failure = resender.consider(position, failure, has_row=has_row)
+            if resent:
+                tally.resent += 1
+            else:
+                tally.failed[failure.kind] = tally.failed.get(failure.kind, 0) + 1
+        writer.add(position, (slip[0], slip[1], failure, resent, share), line)
+    writer.close()
+    tally.charges = meter.charges(closing.cost, billed=closing.billed)
+    tally.unbought = closing.unbought and not tally.resent
+    tally.cause = None if tally.answered else closing.cause
+    return tally
+
+
+def _outcomes(claim: Claim, part: Part, spool: Spool, gap: Failure) -> Iterator[Outcome]:
+    outputs = Outputs(claim.engine, claim.record.id)
+    if claim.record.adopted:
+        slips: Iterator[tuple[int, Any]] = enumerate(repeat((0, None), part.count))
+    else:
+        slips = claim.table(part.table).notes(part.start, part.count)
+    for (position, slip), line in zip(slips, spool.lines(gap), strict=True):
+        digest = from_json(line[: line.index(b"\t")], cache_strings=False)
+        if digest[3] is not None:
+            failure: Failure | None = failure_from(digest[3])
+        else:
+            _, failure = judge(None if slip[1] is None else outputs[slip[1]], digest[0], digest[1])
+        yield position, slip, digest, failure, line

@@ -1,0 +1,124 @@
+"""Storing a new batch and letting it run. If this raises, nothing will be sent."""
+
+from collections.abc import Callable, Iterable
+from typing import TypeAlias
+
+from ..core.errors import BatchNotFound, InvalidRequest, StoreError
+from ..core.record import Part, Record, Target
+from . import keys, links, records
+from .budget import Estimate, check_budget
+from .cleanup import DAY
+from .context import Engine
+from .draft import Draft
+from .intake import Entry, Intake
+from .names import new_token
+
+Source: TypeAlias = Callable[[Intake], Iterable[Entry]]
+
+# Compressed, and only for asking the store whether the results will fit too.
+_RESULT_BYTES = {"text": 600, "embedding": 6_000, "image": 1_500_000}
+
+
+def submit(engine: Engine, record: Record, source: Source, max_parts: int | None = None) -> Record:
+    if record.key and (holder := keys.holder_of(engine, record.key)):
+        intake = Intake(engine, Draft(engine, record, dry=True), prices=False)
+        for _ in source(intake):
+            pass
+        return keys.join(engine, holder, record)
+    draft = Draft(engine, record)
+    try:
+        _write(engine, draft, source, max_parts)
+        return _launch(engine, draft)
+    except BaseException as error:
+        if draft.discard() or not isinstance(error, StoreError):
+            raise
+    # The write whose reply was lost did happen, and the batch is under way.
+    return records.find(engine, record.id)
+
+
+def estimate(engine: Engine, record: Record, source: Source, max_parts: int | None = None) -> Estimate:
+    intake = Intake(engine, Draft(engine, record, dry=True), prices=True)
+    intake.store(source(intake), max_parts)
+    return intake.estimate()
+
+
+def store_template(engine: Engine, record: Record, source: Source, max_parts: int | None = None) -> None:
+    """A batch that never runs, and is copied for each task id that does."""
+    draft = Draft(engine, record)
+    try:
+        _write(engine, draft, source, max_parts)
+        record.stage = "template"
+        _keep_template(engine, record)
+        draft.save()
+    except BaseException:
+        draft.discard()
+        raise
+
+
+def use_template(engine: Engine, template_id: str) -> Record:
+    try:
+        return records.update(engine, template_id, lambda record: _keep_template(engine, record))[0]
+    except BatchNotFound:
+        raise BatchNotFound(
+            "This step's requests are no longer stored: they are kept for aibatch_retention_days after their "
+            "last use, and not at all if their transaction rolled back. Call step() again."
+        ) from None
+
+
+def adopt(engine: Engine, record: Record, provider_name: str, provider_batch_id: str) -> Record:
+    """Adopting a batch that is known already, by whatever route, returns the known one."""
+    provider = engine.providers.named(provider_name)
+    if not isinstance(provider_batch_id, str) or not 0 < len(provider_batch_id.strip()) <= 2048:
+        raise InvalidRequest("adopt() takes the id that the vendor gave the batch.")
+    name = links.vendor_name(provider.vendor, provider_batch_id)
+    record.adopted, record.fingerprint = True, "adopted"
+    if known := keys.behind(engine, links.follow(engine, name)[0]):
+        record.fingerprint = known.fingerprint
+        return keys.join(engine, known, record)
+    record.key = f"adopted:{provider.vendor}:{provider_batch_id}"
+    record.targets = [Target(provider.name, provider.vendor, "", "", "text")]
+    part = Part(token=new_token(), provider=provider.name, model="", table="", count=0, first=0, last=-1)
+    part.state, part.provider_batch_id = "running", provider_batch_id
+    part.window_hours = provider.limits.window_hours
+    record.parts = [part]
+    record = _launch(engine, Draft(engine, record))
+    links.point(engine, name, links.follow(engine, name)[1], links.Link(record.id))
+    return record
+
+
+def _write(engine: Engine, draft: Draft, source: Source, max_parts: int | None) -> None:
+    policy = draft.record.policy
+    intake = Intake(engine, draft, prices=policy.max_cost is not None)
+    intake.store(source(intake), max_parts)
+    if policy.max_cost is not None:
+        check_budget(intake.estimate(), policy.max_cost)
+    if shared := policy.provider_options.pop("", None):
+        providers = {part.provider for part in draft.record.parts}
+        if len(providers) > 1:
+            raise InvalidRequest("The job has several providers, so give provider_options under their names.")
+        policy.provider_options[providers.pop()] = shared
+
+
+def _launch(engine: Engine, draft: Draft) -> Record:
+    record = draft.record
+    kinds = {(target.provider, target.model): target.kind for target in record.targets}
+    room = sum(_RESULT_BYTES[kinds[part.provider, part.model]] * part.count for part in record.parts)
+    is_deferred = engine.transactions.excludes(engine.store)
+    if not record.key and not is_deferred:
+        keys.make_live(engine, record)
+        draft.save(room)
+        keys.start(engine, record)
+        return record
+    # A rollback leaves no trace to act on, so a held batch is simply cleared away after a day.
+    record.stage, record.wake.sweep_at = "held", engine.clock() + DAY
+    draft.save(room)
+    if is_deferred:
+        engine.transactions.after_commit(lambda: keys.release(engine, record.id, late=True))
+        return record
+    return keys.release(engine, record.id, late=False)
+
+
+def _keep_template(engine: Engine, record: Record) -> bool:
+    days = engine.settings.retention_days
+    record.wake.sweep_at = None if days is None else engine.clock() + max(days, 7) * DAY
+    return True

@@ -1,0 +1,67 @@
+"""Waking what is due or overdue, and clearing away what has outlived its use."""
+
+from contextlib import suppress
+
+from ..core.errors import BatchNotFound, NewerFormat
+from ..core.record import Record, load_record
+from . import cleanup, links, records
+from .context import Engine, logger
+
+_PAGE = 100
+_MOST_DOUBLINGS = 6
+
+
+def sweep(engine: Engine) -> int:
+    """Returns how many batches it woke. Any number of workers may sweep at once."""
+    now, woken = engine.clock(), 0
+    unreadable: set[str] = set()
+    while due := [s for s in engine.store.due(now, _PAGE + len(unreadable)) if s.key not in unreadable]:
+        for stored in due:
+            try:
+                record = load_record(stored.data)
+            except (NewerFormat, ValueError) as error:
+                level = "debug" if isinstance(error, NewerFormat) else "error"
+                getattr(logger, level)("%s is left alone: %s", stored.key, type(error).__name__)
+                unreadable.add(stored.key)
+                continue
+            if record.wake.due is None:
+                _retire(engine, record, stored.version, now)
+                continue
+            # The same generation, at growing intervals: a slow queue gets few copies, and any will do.
+            backoff = engine.settings.lease_seconds * 2 ** min(record.wake.resends, _MOST_DOUBLINGS)
+            record.wake.sweep_at = now + backoff
+            record.wake.resends += 1
+            if not records.write(engine, record, stored.version):
+                continue
+            if not records.try_to_wake(engine, record):
+                # The broker is down. That is no slow queue, so it earns no backoff.
+                record.wake.sweep_at = now + engine.settings.sweep_interval
+                record.wake.resends -= 1
+                records.write(engine, record, stored.version + 1)
+                return woken
+            woken += 1
+    return woken
+
+
+def _retire(engine: Engine, record: Record, version: int, now: float) -> None:
+    """A record with no work left: finished, or never launched."""
+    keep_until = _keep_until(engine, record, now)
+    if keep_until is None or keep_until > now:
+        record.wake.sweep_at = keep_until
+        records.write(engine, record, version)
+    elif engine.store.delete(records.PREFIX + record.id, version):
+        links.remove_all(engine, record)
+        logger.info(
+            "Batch %s was removed.", record.id, extra={"aibatch": {"batch_id": record.id, "event": "removed"}}
+        )
+
+
+def _keep_until(engine: Engine, record: Record, now: float) -> float | None:
+    if record.alias_of:
+        with suppress(BatchNotFound):
+            records.find(engine, record.alias_of)
+            return now + cleanup.DAY
+    if record.stage != "live":
+        return now
+    expiry = cleanup.expiry(engine, record)
+    return now + cleanup.DAY if expiry is not None and expiry <= now and cleanup.is_spared(record) else expiry

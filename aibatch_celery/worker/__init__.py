@@ -1,0 +1,1 @@
+"""The thin shell between Celery and the engine."""

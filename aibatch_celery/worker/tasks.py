@@ -1,0 +1,119 @@
+"""The tasks that every app gets: `poll_batch`, and the sweep for workers that are scaled to zero."""
+
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any, NoReturn
+
+from celery import Celery, states
+from celery.exceptions import Ignore, Reject
+from celery.signals import task_postrun
+
+from ..core import errors
+from ..core.progress import summary_of
+from ..core.record import Record
+from ..engine import control, records
+from ..engine.context import Engine, logger
+from ..engine.sweep import sweep
+from ..engine.turn import Turn, advance
+from .bus import POLL_TASK, queue_option
+from .callbacks import RECEIPT_HEADER
+
+SWEEP_TASK = "aibatch_celery.sweep"
+
+# An app-wide time limit would cut a long download short at every try.
+_NO_HURRY = 7 * 86_400
+
+
+def register_tasks(app: Celery, engine_of: Callable[[], Engine]) -> None:
+    @app.task(
+        name=POLL_TASK,
+        bind=True,
+        shared=False,
+        max_retries=None,
+        # The lease and the sweeper recover a lost poll sooner than a broker's redelivery would.
+        acks_late=False,
+        ignore_result=True,
+        track_started=False,
+        soft_time_limit=_NO_HURRY,
+        time_limit=_NO_HURRY + 60,
+        autoretry_for=(),
+        throws=(errors.BatchError, errors.KeyConflict),
+    )
+    def poll_batch(task: Any, batch_id: str, generation: int) -> str:
+        engine = engine_of()
+        try:
+            turn = advance(engine, batch_id, generation)
+        except errors.StoreError as error:
+            # Failing would freeze the task's state. The batch is due still, so a sweeper brings it back.
+            logger.warning("Batch %s is left for later: %s", batch_id, error)
+            raise Ignore from None
+        if turn is None:
+            _leave_as_it_was(task, engine, batch_id)
+        return _go_on(task, engine, turn)
+
+    @app.task(name=SWEEP_TASK, shared=False, ignore_result=True)
+    def sweep_task() -> int:
+        return sweep(engine_of())
+
+    def note_receipt(task: Any, state: str | None = None, **_: Any) -> None:
+        receipt = (task.request.headers or {}).get(RECEIPT_HEADER)
+        if receipt and task.app is app and state not in (None, states.RETRY, states.REJECTED):
+            batch_id, delivery = receipt.split()
+            control.note_ran(engine_of(), batch_id, delivery, str(state))
+
+    # Signals hold their receivers weakly, so this one lives as long as the app.
+    app.aibatch_receiver = note_receipt  # type: ignore[attr-defined]
+    task_postrun.connect(note_receipt, dispatch_uid=f"aibatch-{id(note_receipt)}")
+
+
+def _go_on(task: Any, engine: Engine, turn: Turn) -> str:
+    record, countdown = turn.record, turn.countdown
+    if record.is_finished or task.request.id != record.task_id:
+        if countdown is not None:
+            records.wake(engine, record, countdown)
+        return _outcome(record, turn.ended_run)
+    if countdown is None:
+        _show_waiting(task, record)
+        raise Ignore
+    try:
+        raise task.retry(
+            args=(record.id, record.wake.generation),
+            countdown=countdown,
+            kwargsrepr=_progress(record),
+            retry=False,
+            add_to_parent=False,
+            **queue_option(engine.settings, record),
+        )
+    except Reject:
+        logger.warning("Batch %s could not be queued again. A sweeper will.", record.id)
+        records.leave_to_sweeper(engine, record.id)
+        raise Ignore from None
+
+
+def _outcome(record: Record, ended_run: bool) -> str:
+    if record.ending and record.ending.cause:
+        if not ended_run:
+            raise Ignore
+        raise errors.error_named(record.ending.cause.type)(record.ending.cause.message)
+    return summary_of(record)
+
+
+def _leave_as_it_was(task: Any, engine: Engine, batch_id: str) -> NoReturn:
+    """A stale copy has made monitors show the task as started, so they are told again that it waits."""
+    with suppress(errors.AIBatchError):
+        record = records.find(engine, batch_id)
+        if not (record.is_finished or record.wake.lease_until) and record.task_id == task.request.id:
+            _show_waiting(task, record)
+    raise Ignore
+
+
+def _show_waiting(task: Any, record: Record) -> None:
+    # Only for monitors, and not every broker carries events.
+    with suppress(Exception):
+        task.send_event("task-retried", retry=False, kwargs=_progress(record))
+
+
+def _progress(record: Record) -> str:
+    next_poll = time.strftime("%Y-%m-%d %H:%M:%S UTC", time.gmtime(record.wake.due))
+    return f"{summary_of(record)}, next poll {next_poll}"

@@ -166,7 +166,7 @@ class AWS:
         message = f"{self._name} answered {status}: {scrub(about.get('Message') or code or '')}"[:MAX_MESSAGE]
         if status in (401, 403):
             message += f" (Check {_CREDENTIALS}.)"
-        kind = _MEANINGS.get(code or "") or error_type(status, "", action)
+        kind = _MEANINGS.get(code or "") or error_type(status, None, action)
         if code in _NO_ROOM:
             kind = OverQuota if action == "create" else Outage
         return kind(message, code=code, status=status, retry_after=retry_after(reply.get("HTTPHeaders", {})))

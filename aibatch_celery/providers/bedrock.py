@@ -12,7 +12,7 @@ from pydantic import Field
 from pydantic_core import from_json, to_json
 
 from ..core.dialect import Dialect
-from ..core.errors import ConfigurationError, Outage, Refusal, Rejection
+from ..core.errors import ConfigurationError, InvalidRequest, Outage, Refusal, Rejection
 from ..core.provider import Frame, Job, Limits, Listing, ProviderBatch, RemoteState, Row
 from ..core.request import Json, Kind
 from .account import OPAQUE, Account, create_fields
@@ -98,8 +98,8 @@ class Bedrock(Account):
 
     def default_endpoint(self, kind: Kind, model: str) -> str | None:
         native = _native_dialect(model)
-        if kind == "embedding":
-            return INVOKE if native == "embeddings.TITAN" else None
+        if kind == "embedding" and native != "embeddings.TITAN":
+            raise InvalidRequest(f"{self.name} embeds with Titan only. For {model}, give a ready body.")
         return INVOKE if kind == "text" and native in _WRITTEN_NATIVELY else self.endpoints.get(kind)
 
     def dialect(self, kind: Kind, model: str, endpoint: str) -> str | Dialect | None:

@@ -187,11 +187,11 @@ class HTTPAccount(Account):
         status = response.status_code
         said, code, _ = complaint(body)
         message = f"{self.name} answered {status}: {said}"
-        if status in (401, 403) or BAD_KEY.search(said):
+        if status in (401, 403) or BAD_KEY.match(said):
             message += f" (Check the key in {self._sources(self.key_variables, 'api_key')}.)"
         elif response.is_redirect:
             message = f"{self.name} answered {status}, a redirect. Check {self.setting('base_url')}."
-        return self.error_type(status, str(body), action)(
+        return self.error_type(status, body, action)(
             message,
             code=code,
             status=status,
@@ -199,8 +199,8 @@ class HTTPAccount(Account):
             culprits=self.culprits(said, code) if action in ("create", "upload") and status < 500 else (),
         )
 
-    def error_type(self, status: int, said: str, action: Action) -> type[ProviderError]:
-        return error_type(status, said, action)
+    def error_type(self, status: int, body: Any, action: Action) -> type[ProviderError]:
+        return error_type(status, body, action)
 
     def culprits(self, message: str, code: str | None) -> Sequence[Culprit]:
         """The requests that an error about a whole batch names."""

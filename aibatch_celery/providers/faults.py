@@ -19,8 +19,9 @@ UNREADABLE = (AttributeError, LookupError, TypeError, ValueError, ArithmeticErro
 MAX_MESSAGE = 2000
 
 # xAI and Gemini answer 400 to a wrong key, and OpenAI and Anthropic to an empty account.
+# Only the start of a message counts, since the rest can quote a prompt.
 BAD_KEY = re.compile(r"(incorrect|invalid) api key|api key (not valid|expired)", re.I)
-_NO_CREDIT = re.compile(r"billing_hard_limit_reached|credit balance is too low|specified api usage limits")
+_NO_CREDIT = re.compile(r"billing hard limit|your credit balance is too low|you have reached your spec", re.I)
 NO_ROOM = re.compile(
     r"token_limit_exceeded|request_limit_exceeded|enqueued \w+ limit|quota_?exceeded|resource_exhausted", re.I
 )
@@ -99,15 +100,16 @@ def failure(error: Any, status: int | None = None) -> Failure:
     return Failure(ErrorKind.ERRORED, message, code, bool(code and _PASSING.search(code)))
 
 
-def error_type(status: int, said: str, action: Action) -> type[ProviderError]:
-    """What a status means for the call. `said` is the whole body, since vendors move their codes about."""
+def error_type(status: int, body: Any, action: Action) -> type[ProviderError]:
+    """What an error status means for the call."""
+    said = complaint(body).message
     if status == 429:
         return OverQuota if action == "create" else Outage
     if status < 400 or status >= 500 or status in (408, 409, 425, 499):
         return Outage
-    if status in (401, 402, 403, 404, 405, 407, 410) or BAD_KEY.search(said) or _NO_CREDIT.search(said):
+    if status in (401, 402, 403, 404, 405, 407, 410) or BAD_KEY.match(said) or _NO_CREDIT.match(said):
         return Refusal
-    if action in ("create", "upload") and NO_ROOM.search(said):
+    if action in ("create", "upload") and NO_ROOM.search(str(body)):  # Azure moves its code about.
         return OverQuota
     return Rejection
 

@@ -28,7 +28,7 @@ ENDED: Mapping[str, RemoteState] = {
 
 # Validation can miss a file that the upload called processed.
 _FILE_NOT_SEEN = re.compile(r"cannot find file", re.I)
-_LINE_NUMBER = re.compile(r"\bline (?:number )?([1-9][0-9]{0,8})\b", re.I)
+_LINE_NUMBER = re.compile(r"\bline (?:number )?([1-9][0-9]{0,8})\b(?!,? col)", re.I)
 
 
 def line_frame(model: str, endpoint: str) -> Frame:
@@ -36,9 +36,9 @@ def line_frame(model: str, endpoint: str) -> Frame:
 
 
 def culprit_line(message: str, code: str | None) -> Sequence[Culprit]:
-    """The line that a message names. With several numbers one may be a place inside the line."""
-    numbers = _LINE_NUMBER.findall(message)
-    return [Culprit(message, code, line=int(numbers[0]))] if numbers else []
+    """The line that a message names. One with a column is a place inside some JSON, not a request."""
+    named = _LINE_NUMBER.search(message)
+    return [Culprit(message, code, line=int(named[1]))] if named else []
 
 
 class FileBatchProvider(HTTPProvider):

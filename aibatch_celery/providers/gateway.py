@@ -64,11 +64,11 @@ class Gateway(HTTPProvider):
         }
         return self.post_request(endpoint, body, options, headers)
 
-    def error_type(self, status: int, said: str, action: Action) -> type[ProviderError]:
+    def error_type(self, status: int, body: Any, action: Action) -> type[ProviderError]:
         # Other bytes under our key, as after a change of webhook_url, mean that the first create did land.
-        if status == 422 and action == "create" and _KEY_REUSED.search(said):
+        if status == 422 and action == "create" and _KEY_REUSED.search(str(body)):
             return Outage
-        return super().error_type(status, said, action)
+        return super().error_type(status, body, action)
 
     def describe(self, data: Any) -> ProviderBatch:
         counts = data.get("requestCounts") or {}

@@ -212,15 +212,16 @@ def _output(operation: Json) -> Json:
 
 
 def _inline_items(operation: Json) -> Sequence[Json]:
+    """The rows, keyed as a file's are. Another client's may have a label of its own, or only a position."""
     items: Sequence[Json] = _output(operation)["inlinedResponses"].get("inlinedResponses", [])
+    for position, item in enumerate(items):
+        labels = item.get("metadata") or {}
+        item["key"] = next(filter(None, map(labels.get, ("key", "custom_id", "id"))), str(position))
     return items
 
 
 def _row(line: Any, raw: bytes) -> Row:
-    wire_id = line.get("key")
-    if wire_id is None:  # Inline. A batch made by another client may use a label of its own.
-        labels = line["metadata"]
-        wire_id = labels.get("key") or labels.get("custom_id") or labels.get("id")
+    wire_id = line["key"]
     for key in ("error", "status"):
         if line.get(key):
             return Row(wire_id, raw, (key,), None, failure(line[key]))

@@ -120,9 +120,9 @@ class OpenRouter(HTTPProvider):
             body = to_json({**from_json(body), "provider": options["provider"]})
         return super().call(model, endpoint, body, options)
 
-    def error_type(self, status: int, said: str, action: Action) -> type[ProviderError]:
+    def error_type(self, status: int, body: Any, action: Action) -> type[ProviderError]:
         # The results of an unpaid batch are held back until credit is added.
-        return Outage if status == 402 and action == "other" else super().error_type(status, said, action)
+        return Outage if status == 402 and action == "other" else super().error_type(status, body, action)
 
     def culprits(self, message: str, code: str | None) -> Sequence[Culprit]:
         return [Culprit(message, code, wire_id) for wire_id in dict.fromkeys(_WIRE_ID.findall(message))]

@@ -5,7 +5,7 @@ import time
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from ..core.errors import Culprit
+from ..core.errors import Culprit, Refusal
 from ..core.failure import Failure
 from ..core.provider import Frame, Job, Limits, Listing, ProviderBatch, RemoteState, Row
 from ..core.request import Json, Kind
@@ -85,11 +85,14 @@ class XAI(HTTPProvider):
     def rows(self, batch: ProviderBatch, max_line_bytes: int) -> Iterator[Row]:
         if batch.state == "failed" and not batch.succeeded and not batch.failed:
             return
-        links, cursor = self.links, None
+        path, links, cursor = f"/batches/{segment(batch.id)}/results", self.links, None
         while True:
-            items, cursor = self._page(
-                f"/batches/{segment(batch.id)}/results", "results", RESULTS_PAGE_SIZE, cursor
-            )
+            try:
+                items, cursor = self._page(path, "results", RESULTS_PAGE_SIZE, cursor)
+            except Refusal as refusal:
+                if batch.state == "expired" and refusal.status in (404, 410):  # Its rows expired with it.
+                    return
+                raise
             yield from map(links.inline, page_rows(items, _row, max_line_bytes))
             if not cursor:
                 return

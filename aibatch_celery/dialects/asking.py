@@ -8,7 +8,7 @@ from hashlib import sha256
 from itertools import groupby
 from typing import Any, NamedTuple, NoReturn
 
-from pydantic_core import to_json
+from pydantic_core import from_json, to_json
 
 from ..core.attachments import PDF, load_attachments
 from ..core.content import Attachment, File, Text, ToolCall, ToolResult
@@ -99,7 +99,7 @@ class Flavour:
             elif isinstance(part, Text):
                 if part.text:
                     yield write(part)
-            elif isinstance(part, ToolCall | ToolResult) and turn.role == _SPEAKERS[part.type]:
+            elif part.type == ("tool_call" if turn.role == "assistant" else "tool_result"):
                 yield write(part)
             elif part.type == "tool_call":
                 raise InvalidRequest("Only the assistant's messages hold tool calls.")
@@ -137,8 +137,11 @@ class Flavour:
             self.refuse(f"a call of {call.name!r} whose arguments are not a JSON object")
         return call.arguments
 
-
-_SPEAKERS = {"tool_call": "assistant", "tool_result": "tool"}
+    def call_of(self, result: ToolResult, calls: dict[str, ToolCall]) -> ToolCall:
+        """For formats that want the tool's name on its result."""
+        if result.id not in calls:
+            self.refuse(f"a ToolResult whose ToolCall {result.id!r:.80} is not in the conversation")
+        return calls[result.id]
 
 
 def _check_tool_results(turns: list[Turn]) -> None:
@@ -164,10 +167,6 @@ def tools_of(request: Request) -> list[Tool]:
     return tools
 
 
-def calls_by_id(turn: Turn) -> dict[str, ToolCall]:
-    return {part.id: part for part in turn.parts if isinstance(part, ToolCall)}
-
-
 def only_text(turn: Turn) -> str | None:
     """The turn's text, if that is all there is to it."""
     part = turn.parts[0]
@@ -183,6 +182,10 @@ def as_text(value: Any) -> str:
         return value if isinstance(value, str) else to_json(value).decode()
     except ValueError as error:
         raise InvalidRequest(f"A tool's arguments or result must be text or JSON: {error}") from None
+
+
+def as_json(value: Any) -> Any:
+    return value if isinstance(value, str) else from_json(as_text(value))
 
 
 def result_text(result: ToolResult) -> str:
@@ -206,6 +209,6 @@ def cache_key(system: str) -> str:
     return sha256(system.encode(errors="replace")).hexdigest()[:32]
 
 
-def first_cap(holder: Any, *names: str) -> int | None:
+def first_int(holder: Any, *names: str) -> int | None:
     caps = (holder.get(name) for name in names) if isinstance(holder, dict) else ()
     return next((cap for cap in caps if isinstance(cap, int)), None)

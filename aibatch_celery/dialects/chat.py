@@ -23,7 +23,7 @@ from .asking import (
     as_text,
     cache_key,
     file_name,
-    first_cap,
+    first_int,
     given,
     only_text,
     result_text,
@@ -160,8 +160,8 @@ class Chat(Flavour):
         return {"type": "file", "file": {"filename": file_name(part), "file_data": url_of(part)}}
 
     def output_cap(self, body: Json) -> int | None:
-        cap = first_cap(body, "max_completion_tokens", "max_tokens", "max_output_tokens")
-        return cap and cap * (first_cap(body, "n") or 1)
+        cap = first_int(body, "max_completion_tokens", "max_tokens", "max_output_tokens")
+        return cap and cap * (first_int(body, "n") or 1)
 
     def read(self, body: Json) -> Reply:
         usage = body.get("usage") or EMPTY

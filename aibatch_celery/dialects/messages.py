@@ -14,7 +14,7 @@ from ..core.output import Output
 from ..core.request import Json, Kind, Request
 from ..core.usage import Usage
 from . import schemas
-from .asking import Flavour, Media, as_text, base64_of, first_cap, given, only_text, tools_of
+from .asking import Flavour, Media, as_text, base64_of, first_int, given, only_text, tools_of
 from .reading import EMPTY, charge, refusal, source_of
 
 FORMAT = "messages"
@@ -114,7 +114,7 @@ class Messages(Flavour):
             reasoning = max(_MIN_BUDGET, min(_BUDGETS[effort], cap * 3 // 4))
         if not _MIN_BUDGET <= reasoning < cap:
             raise InvalidRequest(
-                f"A `reasoning` budget is at least {_MIN_BUDGET:,} tokens and below `max_tokens`, which is {cap:,}."
+                f"A `reasoning` budget is at least {_MIN_BUDGET:,} and below `max_tokens`, here {cap:,}."
             )
         return {"type": "enabled", "budget_tokens": reasoning}
 
@@ -145,7 +145,7 @@ class Messages(Flavour):
         return {"type": "document" if part.media_type == PDF else "image", "source": source}
 
     def output_cap(self, body: Json) -> int | None:
-        return first_cap(body, "max_tokens")
+        return first_int(body, "max_tokens")
 
     def read(self, body: Json) -> Reply:
         text: str | None = None
@@ -187,7 +187,8 @@ def _default_cap(model: str, warn: Warn) -> int:
     if cap := max_output_tokens(model):
         return cap
     warn(
-        f"The output limit of {model} is not known, so `max_tokens` is {UNKNOWN_MODEL_MAX_TOKENS:,}. Set it to allow more."
+        f"The output limit of {model} is not known, so `max_tokens` is {UNKNOWN_MODEL_MAX_TOKENS:,}. "
+        "Set it to allow more."
     )
     return UNKNOWN_MODEL_MAX_TOKENS
 

@@ -21,7 +21,7 @@ from .asking import (
     as_text,
     cache_key,
     file_name,
-    first_cap,
+    first_int,
     given,
     only_text,
     result_text,
@@ -83,7 +83,7 @@ class Responses(Flavour):
         return [{"role": turn.role, "content": content}]
 
     def output_cap(self, body: Json) -> int | None:
-        return first_cap(body, "max_output_tokens")
+        return first_int(body, "max_output_tokens")
 
     def read(self, body: Json) -> Reply:
         text: str | None = None

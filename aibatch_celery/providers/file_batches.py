@@ -41,6 +41,27 @@ def culprit_line(message: str, code: str | None) -> Sequence[Culprit]:
     return [Culprit(message, code, line=int(named[1]))] if named else []
 
 
+def openai_batch(data: Any, ended_states: Mapping[str, RemoteState] = ENDED) -> ProviderBatch:
+    """The plain facts of a batch object in OpenAI's form."""
+    status = identifier(data["status"])
+    counts = data.get("request_counts") or {}
+    return ProviderBatch(
+        id=identifier(data["id"]),
+        state=ended_states.get(status.lower(), "running"),
+        status=status,
+        created_at=timestamp(data.get("created_at")),
+        expires_at=timestamp(data.get("expires_at")),
+        total=count(counts.get("total")),
+        succeeded=count(counts.get("completed")),
+        failed=count(counts.get("failed")),
+        model=data.get("model"),
+        endpoint=data.get("endpoint"),
+        token=(data.get("metadata") or {}).get(TOKEN_KEY),
+        upload=data.get("input_file_id"),
+        nearly_done=status.lower() == "finalizing",
+    )
+
+
 class FileBatchProvider(HTTPProvider):
     batches_path: ClassVar[str] = "/batches"
     upload_path = "/files"
@@ -99,26 +120,9 @@ class FileBatchProvider(HTTPProvider):
         return culprit_line(message, code)
 
     def describe(self, data: Any) -> ProviderBatch:
-        status = identifier(data["status"])
-        counts = data.get("request_counts") or {}
-        output = data.get("output_file_id")
-        batch = ProviderBatch(
-            id=identifier(data["id"]),
-            state=self.ended_states.get(status.lower(), "running"),
-            status=status,
-            created_at=timestamp(data.get("created_at")),
-            expires_at=timestamp(data.get("expires_at")),
-            total=count(counts.get("total")),
-            succeeded=count(counts.get("completed")),
-            failed=count(counts.get("failed")),
-            model=data.get("model"),
-            endpoint=data.get("endpoint"),
-            token=(data.get("metadata") or {}).get(TOKEN_KEY),
-            upload=data.get("input_file_id"),
-            nearly_done=status.lower() == "finalizing",
-            keeps_results_if_cancelled=self.keeps_results_if_cancelled,
-            source=tuple(dict.fromkeys(filter(None, (output, data.get("error_file_id"))))),
-        )
+        batch, output = openai_batch(data, self.ended_states), data.get("output_file_id")
+        batch.keeps_results_if_cancelled = self.keeps_results_if_cancelled
+        batch.source = tuple(dict.fromkeys(filter(None, (output, data.get("error_file_id")))))
         if batch.state != "running":
             if batch.succeeded or (data.get("usage") or {}).get("total_tokens"):
                 batch.billed = True

@@ -13,9 +13,9 @@ from ..core.request import Json
 from .account import OPAQUE, create_fields
 from .base import HTTPProvider
 from .faults import Action, complaint
-from .file_batches import ENDED
+from .file_batches import openai_batch
 from .lines import openai_row, page_rows
-from .values import count, fingerprint, identifier, segment, timestamp
+from .values import fingerprint, identifier, segment
 
 LIST_PAGE_SIZE = 100
 RESULTS_PAGE_SIZE = 500
@@ -128,23 +128,10 @@ class OpenRouter(HTTPProvider):
         return [Culprit(message, code, wire_id) for wire_id in dict.fromkeys(_WIRE_ID.findall(message))]
 
     def describe(self, data: Any) -> ProviderBatch:
-        status = identifier(data["status"])
-        counts = data.get("request_counts") or {}
-        batch = ProviderBatch(
-            id=identifier(data["id"]),
-            state=ENDED.get(status, "running"),
-            status=status,
-            created_at=timestamp(data.get("created_at")),
-            expires_at=timestamp(data.get("expires_at")),
-            total=count(counts.get("total")),
-            succeeded=count(counts.get("completed")),
-            failed=count(counts.get("failed")),
-            model=data.get("model"),
-            endpoint=data.get("endpoint") if data.get("endpoint") in self.dialects else None,
-            nearly_done=status == "finalizing",
-            keeps_results_if_cancelled=data.get("provider") == "OpenAI",
-            source=bool(data.get("results")),
-        )
+        batch = openai_batch(data)
+        batch.endpoint = batch.endpoint if batch.endpoint in self.dialects else None
+        batch.keeps_results_if_cancelled = data.get("provider") == "OpenAI"
+        batch.source = bool(data.get("results"))
         if batch.state == "running":
             return batch
         batch.cost = _cost(data.get("usage") or {})

@@ -91,24 +91,46 @@ def test_items_of_a_page_obey_the_same_limit():
 @pytest.mark.parametrize(
     ("line", "failure"),
     [
-        ({"response": {"status_code": 400, "body": {"error": {"message": "m", "code": "c"}}}, "error": None},
-         ("errored", "m", "c", False, False)),
-        ({"response": {"status_code": 429, "body": {"object": "error", "message": "m", "code": "c"}}},
-         ("errored", "m", "c", True, False)),
-        ({"response": {"status_code": 500, "body": '{"error": {"message": "m"}}'}},
-         ("errored", "m", "500", True, False)),
-        ({"response": {"status_code": 400}, "error": {"code": "c", "message": {"error": {"message": "m"}}}},
-         ("errored", "m", "c", False, False)),
+        (
+            {
+                "response": {"status_code": 400, "body": {"error": {"message": "m", "code": "c"}}},
+                "error": None,
+            },
+            ("errored", "m", "c", False, False),
+        ),
+        (
+            {"response": {"status_code": 429, "body": {"object": "error", "message": "m", "code": "c"}}},
+            ("errored", "m", "c", True, False),
+        ),
+        (
+            {"response": {"status_code": 500, "body": '{"error": {"message": "m"}}'}},
+            ("errored", "m", "500", True, False),
+        ),
+        (
+            {
+                "response": {"status_code": 400},
+                "error": {"code": "c", "message": {"error": {"message": "m"}}},
+            },
+            ("errored", "m", "c", False, False),
+        ),
         ({"error": "m"}, ("errored", "m", None, False, False)),
         ({"error": {"code": "batch_expired", "message": "m"}}, ("expired", "m", "batch_expired", True, True)),
-        ({"error": {"code": "batch_cancelled", "message": "m"}}, ("cancelled", "m", "batch_cancelled", False, True)),
-        ({"error": {"code": "request_timeout", "message": "m"}}, ("errored", "m", "request_timeout", True, False)),
-        ({"error": {"type": "x", "error_type": "provider_overloaded", "message": "m"}},
-         ("errored", "m", "provider_overloaded", True, False)),
+        (
+            {"error": {"code": "batch_cancelled", "message": "m"}},
+            ("cancelled", "m", "batch_cancelled", False, True),
+        ),
+        (
+            {"error": {"code": "request_timeout", "message": "m"}},
+            ("errored", "m", "request_timeout", True, False),
+        ),
+        (
+            {"error": {"type": "x", "error_type": "provider_overloaded", "message": "m"}},
+            ("errored", "m", "provider_overloaded", True, False),
+        ),
         ({"error": {"code": 14, "message": "m"}}, ("errored", "m", "UNAVAILABLE", True, False)),
         ({"error": {"code": 3, "message": "m"}}, ("errored", "m", "INVALID_ARGUMENT", False, False)),
     ],
-)  # fmt: skip
+)
 def test_a_failure_is_read_from_the_line_whatever_its_form(line, failure):
     assert read({"custom_id": "r1", **line}).failure == failure
 

@@ -59,23 +59,55 @@ def test_a_provider_builds_with_nothing_and_then_says_what_is_missing(vendor, mi
 @pytest.mark.parametrize(
     ("vendor", "variables", "url", "header"),
     [
-        ("openai", "OPENAI_BASE_URL=http://h/x/v1/ OPENAI_API_KEY=k", "http://h/x/v1/p", "authorization: Bearer k"),
-        ("openai", "OPENAI_API_KEY=k OPENAI_PROJECT_ID=p", "https://api.openai.com/v1/p", "openai-project: p"),
+        (
+            "openai",
+            "OPENAI_BASE_URL=http://h/x/v1/ OPENAI_API_KEY=k",
+            "http://h/x/v1/p",
+            "authorization: Bearer k",
+        ),
+        (
+            "openai",
+            "OPENAI_API_KEY=k OPENAI_PROJECT_ID=p",
+            "https://api.openai.com/v1/p",
+            "openai-project: p",
+        ),
         ("anthropic", "ANTHROPIC_BASE_URL=http://h ANTHROPIC_API_KEY=k", "http://h/v1/p", "x-api-key: k"),
         ("anthropic", "ANTHROPIC_AUTH_TOKEN=t", "https://api.anthropic.com/v1/p", "authorization: Bearer t"),
-        ("groq", "GROQ_BASE_URL=http://h GROQ_API_KEY=k GROQ_CUSTOM_HEADERS=X-A:1", "http://h/openai/v1/p", "x-a: 1"),
-        ("azure", "AZURE_OPENAI_ENDPOINT=http://h/ AZURE_OPENAI_API_KEY=k", "http://h/openai/v1/p", "api-key: k"),
-        ("azure", "AZURE_OPENAI_ENDPOINT=http://h/openai/v1 AZURE_OPENAI_API_KEY=k AZURE_OPENAI_AD_TOKEN=t",
-         "http://h/openai/v1/p", "authorization: Bearer t"),
-        ("gemini", "GOOGLE_GEMINI_BASE_URL=http://h GOOGLE_API_KEY=a GEMINI_API_KEY=b", "http://h/p", "x-goog-api-key: a"),
-        ("gateway", "VERCEL_OIDC_TOKEN=t", "https://ai-gateway.vercel.sh/v4/ai/p", "ai-gateway-auth-method: oidc"),
+        (
+            "groq",
+            "GROQ_BASE_URL=http://h GROQ_API_KEY=k GROQ_CUSTOM_HEADERS=X-A:1",
+            "http://h/openai/v1/p",
+            "x-a: 1",
+        ),
+        (
+            "azure",
+            "AZURE_OPENAI_ENDPOINT=http://h/ AZURE_OPENAI_API_KEY=k",
+            "http://h/openai/v1/p",
+            "api-key: k",
+        ),
+        (
+            "azure",
+            "AZURE_OPENAI_ENDPOINT=http://h/openai/v1 AZURE_OPENAI_API_KEY=k AZURE_OPENAI_AD_TOKEN=t",
+            "http://h/openai/v1/p",
+            "authorization: Bearer t",
+        ),
+        (
+            "gemini",
+            "GOOGLE_GEMINI_BASE_URL=http://h GOOGLE_API_KEY=a GEMINI_API_KEY=b",
+            "http://h/p",
+            "x-goog-api-key: a",
+        ),
+        (
+            "gateway",
+            "VERCEL_OIDC_TOKEN=t",
+            "https://ai-gateway.vercel.sh/v4/ai/p",
+            "ai-gateway-auth-method: oidc",
+        ),
         ("ollama", "OLLAMA_HOST=box", "http://box:11434/v1/p", "accept: */*"),
     ],
-)  # fmt: skip
+)
 def test_variables_mean_what_they_do_to_the_vendors_sdk(monkeypatch, vendor, variables, url, header):
-    provider = scripted(
-        vendor, httpx.Response(200), base_url=None, api_key=None
-    )  # Nothing leaves the process.
+    provider = scripted(vendor, httpx.Response(200), base_url=None, api_key=None)  # It sends nothing out.
     for variable in variables.split():
         monkeypatch.setenv(*variable.split("="))
     provider.request("GET", "/p")
@@ -173,7 +205,8 @@ def test_only_google_models_are_split_by_schema(vendor, model, splits):
 def test_using_one_vendor_imports_no_other():
     program = (
         "import sys; from aibatch_celery.providers.registry import build_provider;"
-        "build_provider('anthropic', {}).route('text', 'm'); build_provider('bedrock', {}); print(*sys.modules)"
+        "build_provider('anthropic', {}).route('text', 'm');"
+        "build_provider('bedrock', {}); print(*sys.modules)"
     )
     loaded = subprocess.run(
         [sys.executable, "-c", program], capture_output=True, text=True, check=True, cwd=ROOT

@@ -59,7 +59,8 @@ class RedisStore:
         pages: Mapping[str, bytes] | None = None,
         drop: Sequence[str] = (),
     ) -> bool:
-        arguments = [key, version, data, "" if due is None else due, _label_prefix(label), len(drop)]
+        arguments: list[str | bytes | float] = [key, version, data, "" if due is None else due]
+        arguments += (_label_prefix(label), len(drop))
         arguments += [f"page:{prefix}" for prefix in drop]
         for name, page in (pages or {}).items():
             arguments += (f"page:{name}", page)

@@ -19,7 +19,7 @@ local version, old_label = unpack(redis.call('HMGET', record, 'version', 'label'
 if (version or '0') ~= ARGV[2] then return 0 end
 """
 
-# ARGV goes on: data, due time or '', LABEL\0 or '', how many prefixes to drop, those, then field and page pairs.
+# ARGV goes on: data, due time or '', LABEL\0 or '', a count of prefixes to drop, those, field and page pairs.
 SWAP = (
     _IF_VERSION_MATCHES
     + r"""

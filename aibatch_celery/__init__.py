@@ -1,126 +1,18 @@
 """Half-price LLM batch requests as one line of Celery: `submit(...).then(sig).catch(sig)`."""
 
-from . import signals
-from .api import (
-    adopt,
-    batches,
-    current,
-    estimate,
-    find,
-    find_async,
-    provider_batches,
-    refresh_prices,
-    resolve,
-    setup,
-    spend,
-    standalone,
-    step,
-    submit,
-    submit_async,
-)
-from .batch import Batch
-from .client import Client
-from .core.content import Attachment, Message, ToolCall, ToolResult
-from .core.errors import (
-    AIBatchError,
-    BatchCancelled,
-    BatchError,
-    BatchExpired,
-    BatchFailed,
-    BatchNotFound,
-    BatchNotReady,
-    BatchUnsettled,
-    BudgetExceeded,
-    ConfigurationError,
-    CreateUnconfirmed,
-    InvalidRequest,
-    InvalidSignature,
-    KeyConflict,
-    NewerFormat,
-    OutputUnavailable,
-    PollTimeout,
-    ProviderError,
-    ProviderRefused,
-    QuotaTimeout,
-    RequestsFailed,
-    StoreError,
-    StoreFull,
-    TooManyParts,
-    WaitTimeout,
-)
-from .core.failure import ErrorKind, Failure
-from .core.progress import Counts, Status
-from .core.request import EmbeddingRequest, ImageRequest, Request, ResolvedRequest
-from .core.usage import Usage
-from .engine.budget import Estimate
-from .providers.registry import register_provider
-from .result import Result
-from .results import Results
-from .spending import Spend
-from .views import CallbackInfo, PartInfo
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
 
-__all__ = [
-    "AIBatchError",
-    "Attachment",
-    "Batch",
-    "BatchCancelled",
-    "BatchError",
-    "BatchExpired",
-    "BatchFailed",
-    "BatchNotFound",
-    "BatchNotReady",
-    "BatchUnsettled",
-    "BudgetExceeded",
-    "CallbackInfo",
-    "Client",
-    "ConfigurationError",
-    "Counts",
-    "CreateUnconfirmed",
-    "EmbeddingRequest",
-    "ErrorKind",
-    "Estimate",
-    "Failure",
-    "ImageRequest",
-    "InvalidRequest",
-    "InvalidSignature",
-    "KeyConflict",
-    "Message",
-    "NewerFormat",
-    "OutputUnavailable",
-    "PartInfo",
-    "PollTimeout",
-    "ProviderError",
-    "ProviderRefused",
-    "QuotaTimeout",
-    "Request",
-    "RequestsFailed",
-    "ResolvedRequest",
-    "Result",
-    "Results",
-    "Spend",
-    "Status",
-    "StoreError",
-    "StoreFull",
-    "TooManyParts",
-    "ToolCall",
-    "ToolResult",
-    "Usage",
-    "WaitTimeout",
-    "adopt",
-    "batches",
-    "current",
-    "estimate",
-    "find",
-    "find_async",
-    "provider_batches",
-    "refresh_prices",
-    "register_provider",
-    "resolve",
-    "setup",
-    "signals",
-    "spend",
-    "standalone",
-    "step",
-    "submit",
-    "submit_async",
-]
+if TYPE_CHECKING:
+    from .public import *  # noqa: F403
+else:
+    # On first use, so that `aibatch --help` and pytest's plug-in scan import neither Celery nor Pydantic.
+    def __getattr__(name: str) -> Any:
+        public = import_module(".public", __name__)
+        if name not in (*public.__all__, "__all__"):
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        globals()[name] = getattr(public, name)
+        return globals()[name]
+
+    def __dir__() -> list[str]:
+        return __getattr__("__all__")

@@ -2,12 +2,12 @@
 
 from collections.abc import Callable, Iterator
 
-from . import signals
 from .batch import Batch
 from .core.record import Part, Record
 from .engine.context import Engine
 from .engine.reading import Reader
 from .result import Result
+from .signals import batch_finished, batch_submitted, request_completed, request_errored
 
 
 class Announcer:
@@ -19,13 +19,13 @@ class Announcer:
         self._engine = engine
 
     def submitted(self, record: Record) -> None:
-        signals.batch_submitted.send(self._sender, batch=self._batch_of(record))
+        batch_submitted.send(self._sender, batch=self._batch_of(record))
 
     def finished(self, record: Record) -> None:
-        signals.batch_finished.send(self._sender, batch=self._batch_of(record))
+        batch_finished.send(self._sender, batch=self._batch_of(record))
 
     def settled(self, record: Record, part: Part) -> Iterator[int]:
-        completed, errored = signals.request_completed, signals.request_errored
+        completed, errored = request_completed, request_errored
         wants_successes = completed.has_listeners(self._sender)
         if not wants_successes and not errored.has_listeners(self._sender):
             return

@@ -10,7 +10,6 @@ from typing import Any, ClassVar, Unpack
 from celery import Celery
 from pydantic_core import from_json, to_json
 
-from . import steps
 from .accounts import Accounts
 from .announcer import Announcer
 from .batch import Batch
@@ -30,6 +29,7 @@ from .engine.outputs import OutputsWriter
 from .engine.sweep import sweep
 from .options import FollowOptions, RequestDefaults, SubmitOptions, check_names, defaults_in, new_record
 from .spending import Grouping, Spend, sum_spend
+from .steps import register_steps, step_after_task, step_of_template
 from .worker.bus import CeleryBus
 from .worker.config import settings_of
 from .worker.inline import EagerBus, InlineBus
@@ -53,7 +53,7 @@ class Client:
         self._lock = threading.Lock()
         register_tasks(app, lambda: self.engine)
         register_sweeper(app, lambda: self.engine)
-        steps.register_steps(app, lambda: self.engine)
+        register_steps(app, lambda: self.engine)
 
     @property
     def engine(self) -> Engine:
@@ -106,11 +106,11 @@ class Client:
         """A signature for chains and chords, which buys one batch for each task id and yields its id."""
         if requests is None:
             check_names(options, SubmitOptions)
-            return steps.step_after_task(self.app, options)
+            return step_after_task(self.app, options)
         engine = self.engine
         record, source, max_parts = self._job(engine, requests, options)
         submitting.store_template(engine, record, source, max_parts)
-        return steps.step_of_template(self.app, record)
+        return step_of_template(self.app, record)
 
     def resolve(self, request: Any, **defaults: Unpack[RequestDefaults]) -> ResolvedRequest:
         """Exactly what would be sent for one request. It needs no store, key or network."""

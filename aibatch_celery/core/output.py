@@ -20,7 +20,7 @@ WRAPPER_KEY = "value"
 """Vendors want an object at the root, so anything else is asked for under this key."""
 
 _REMEMBERED_TYPES = 4096
-_WRAPPER_OPENING = re.compile(rf'\s*\{{\s*"{WRAPPER_KEY}"\s*:')
+_WRAPPER = re.compile(rf'\s*\{{\s*"{WRAPPER_KEY}"\s*:(.*)\}}\s*', re.DOTALL)
 _FENCE_OPENING = re.compile(r"```[A-Za-z0-9]*")
 
 # Types that no import leads to, such as a class defined in a function.
@@ -99,11 +99,11 @@ class Output:
 
     def parse(self, text: str | None, finish_reason: str | None) -> tuple[Any, Failure | None]:
         """The validated answer, or why there is none. Never raises."""
-        if text and self._is_ready(text):
-            try:
-                return self._validate_json(text), None
-            except Exception:
-                pass
+        try:
+            if text and not (self._has_untagged_union and ("null" in text or '"key"' in text)):
+                return self._validate_json(_unwrapped(text) if self.is_wrapped else text), None
+        except Exception:
+            pass  # It may only need restoring.
         try:
             value = _decode(text or "")
         except ValueError as error:
@@ -118,12 +118,6 @@ class Output:
         except Exception as error:  # A user's validator may raise anything.
             return None, Failure(ErrorKind.SCHEMA, f"The answer does not fit {self.name}: {_explain(error)}")
 
-    def _is_ready(self, text: str) -> bool:
-        """Whether the text can be validated as it stands without being misread."""
-        if self.is_wrapped and _WRAPPER_OPENING.match(text):
-            return False
-        return not (self._has_untagged_union and ("null" in text or '"key"' in text))
-
     @cached_property
     def _has_untagged_union(self) -> bool:
         return self._restorer.has_untagged_union
@@ -134,7 +128,8 @@ class Output:
 
     @cached_property
     def _schema_validator(self) -> Any:
-        return validator_for(self.schema)
+        # Pydantic reads formats more widely than JSON Schema does, and has the last word once it is found.
+        return validator_for(self.schema, check_formats=not self.type_is_missing)
 
     def _validate_against_schema(self, text: str | bytes) -> Any:
         value = from_json(text, allow_inf_nan=False)
@@ -205,6 +200,11 @@ def _find(dumped: Json, packages: Collection[str]) -> Any:
         return find_type(dumped["type"], packages)
     except LookupError:
         return _dumped_here[_identity(dumped)]
+
+
+def _unwrapped(text: str) -> str:
+    wrapper = _WRAPPER.fullmatch(text)
+    return wrapper[1] if wrapper else text
 
 
 def _decode(text: str) -> Any:

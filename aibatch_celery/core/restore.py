@@ -37,7 +37,7 @@ class Restorer:
 
     @cached_property
     def _validator(self) -> Any:
-        return validator_for(self._schema)
+        return validator_for(self._schema, check_formats=False)
 
     def _shapes(self, node: Any) -> list[Json]:
         if (known := self._shapes_by_node.get(id(node))) is None:

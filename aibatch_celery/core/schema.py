@@ -1,9 +1,13 @@
 """Checking and reading JSON Schemas."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from functools import cache, lru_cache
+from itertools import count
 from typing import Any
 from urllib.parse import unquote
+
+from pydantic_core import SchemaError, SchemaValidator, core_schema
 
 from .errors import InvalidRequest
 from .request import Json
@@ -89,7 +93,7 @@ def check_patterns(schema: Json) -> None:
     for node in nodes(schema):
         try:
             if "pattern" in node:
-                re.compile(node["pattern"])
+                _matcher(node["pattern"])
         except re.error as error:
             raise InvalidRequest(f"The schema's pattern {node['pattern']!r:.60} is wrong: {error}.") from None
 
@@ -108,8 +112,12 @@ def resolve(ref: str, root: Json) -> Any:
     return node
 
 
-def alternatives(node: Any, root: Json, depth: int = 0) -> list[Json]:
+def alternatives(node: Any, root: Json) -> list[Json]:
     """The shapes that a value may take: no `$ref`, `allOf` or union on top, and at most one `type` each."""
+    return _alternatives(node, root, 0, count())
+
+
+def _alternatives(node: Any, root: Json, depth: int, visits: Iterator[int]) -> list[Json]:
     if isinstance(node, bool):
         return [{}] if node else []
     if isinstance(node.get("type"), str) and _COMBINERS.isdisjoint(node):
@@ -122,8 +130,8 @@ def alternatives(node: Any, root: Json, depth: int = 0) -> list[Json]:
     if "$ref" in node:
         choices.append([resolve(node["$ref"], root)])
     for choice in choices:
-        options = [option for member in choice for option in alternatives(member, root, depth + 1)]
-        if len(shapes) * len(options) > MAX_ALTERNATIVES:
+        options = [option for member in choice for option in _alternatives(member, root, depth + 1, visits)]
+        if max(len(shapes) * len(options), next(visits)) > MAX_ALTERNATIVES:
             raise InvalidRequest(f"The schema's unions make over {MAX_ALTERNATIVES:,} shapes of one value.")
         shapes = [both for own in shapes for option in options if (both := _merge(option, own)) is not None]
     return shapes
@@ -196,10 +204,31 @@ def item_schemas(shape: Json) -> tuple[list[Any], Any]:
     return shape.get("prefixItems", []), items
 
 
-def validator_for(schema: Json) -> Any:
-    """A `jsonschema` validator that checks formats and fetches nothing."""
+def validator_for(schema: Json, *, check_formats: bool) -> Any:
+    """A `jsonschema` validator that fetches nothing."""
     from jsonschema import Draft202012Validator, validators
     from referencing import Registry
 
-    draft = validators.validator_for(schema, default=Draft202012Validator)
-    return draft(schema, registry=Registry(), format_checker=draft.FORMAT_CHECKER)
+    draft = _with_wider_patterns(validators.validator_for(schema, default=Draft202012Validator))
+    return draft(schema, registry=Registry(), format_checker=draft.FORMAT_CHECKER if check_formats else None)
+
+
+@cache
+def _with_wider_patterns(draft: Any) -> Any:
+    from jsonschema import ValidationError, validators
+
+    def pattern(validator: Any, expression: str, instance: Any, schema: Json) -> Iterator[Any]:
+        if isinstance(instance, str) and not _matcher(expression)(instance):
+            yield ValidationError(f"{instance!r} does not match {expression!r}")
+
+    extend: Any = validators.extend
+    return extend(draft, {"pattern": pattern})
+
+
+@lru_cache(maxsize=256)
+def _matcher(expression: str) -> Callable[[str], Any]:
+    """Pydantic's engine knows Unicode classes and runs in linear time; only Python's knows lookaround."""
+    try:
+        return SchemaValidator(core_schema.str_schema(pattern=expression)).isinstance_python
+    except SchemaError:
+        return re.compile(expression).search

@@ -72,7 +72,7 @@ def _of_callable(item: Callable[..., Any]) -> Tool:
     return _tool(item.__name__, inspect.getdoc(item), _signature_schema(item))
 
 
-def _signature_schema(function: Callable[..., Any]) -> Json:
+def _signature_schema(function: Any) -> Json:
     from pydantic import TypeAdapter
 
     try:

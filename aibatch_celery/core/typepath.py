@@ -42,7 +42,7 @@ def find_type(described: Json, packages: Collection[str]) -> Any:
     if "union" in described:
         return reduce(operator.or_, (find_type(member, packages) for member in described["union"]))
     if "literal" in described:
-        return operator.getitem(Literal, tuple(described["literal"]))  # type: ignore[call-overload]
+        return operator.getitem(Literal, tuple(described["literal"]))
     if "generic" in described:
         arguments = tuple(find_type(argument, packages) for argument in described["of"])
         return find_type(described["generic"], packages)[arguments]

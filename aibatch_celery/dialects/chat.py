@@ -216,7 +216,7 @@ class Chat(Flavour):
 
     def content(self, body: Json) -> list[Content]:
         choices = body.get("choices") or ()
-        answer = _answer(choices) if choices else None
+        answer = _answer(choices) if choices else EMPTY
         parts: list[Content] = []
         for choice in choices:
             parts += _read_message(choice.get("message") or EMPTY) if choice is answer else [Other(choice)]

@@ -1,0 +1,151 @@
+"""Endings that no recording holds. The bodies are made up from the vendors' docs."""
+
+import struct
+from base64 import b64encode
+
+import pytest
+
+from aibatch_celery.core.content import Embedding, File
+from aibatch_celery.core.usage import Usage
+from aibatch_celery.dialects import bedrock, chat, embeddings, gateway, generate, images, messages, responses
+from tests.dialects.samples import PNG
+
+IMAGE = b64encode(PNG).decode()
+
+
+def said(text, **fields):
+    return {"type": "message", "content": [{"type": "output_text", "text": text}], **fields}
+
+
+def choice(reason, **message):
+    return {"choices": [{"finish_reason": reason, "message": message}]}
+
+
+def incomplete(reason):
+    return {"status": "incomplete", "incomplete_details": {"reason": reason}, "output": [said("a")]}
+
+
+@pytest.mark.parametrize(
+    ("dialect", "body", "text", "finish", "kind"),
+    [
+        (responses.OPENAI, incomplete("max_output_tokens"), "a", "length", None),
+        (responses.OPENAI, incomplete("content_filter"), "a", "refused", "refused"),
+        (responses.OPENAI, {"status": "failed", "error": {"code": "server_error"}}, None, "error", "errored"),
+        (
+            responses.OPENAI,
+            {"output": [{"type": "message", "content": [{"type": "refusal", "refusal": "No"}]}]},
+            "No",
+            "refused",
+            "refused",
+        ),
+        (responses.OPENAI, {"output": [said("Hm", phase="commentary"), said("4")]}, "4", "stop", None),
+        (chat.OPENAI, choice("stop", content=None, refusal="No"), "No", "refused", "refused"),
+        (chat.AZURE, choice("content_filter", content="a"), "a", "refused", "refused"),
+        (chat.MISTRAL, choice("model_length", content="a"), "a", "length", None),
+        (chat.MISTRAL, choice("error", content="a"), "a", "error", "errored"),
+        (chat.XAI, {"error": "overloaded"}, None, "error", "errored"),
+        (
+            chat.XAI,
+            {
+                "choices": [
+                    {"message": {"role": role, "content": text}, "finish_reason": "stop"}
+                    for role, text in [("assistant", "a"), ("tool", "b"), ("assistant", "c")]
+                ]
+            },
+            "c",
+            "stop",
+            None,
+        ),
+        (
+            messages.ANTHROPIC,
+            {"content": [], "stop_reason": "refusal", "stop_details": None},
+            None,
+            "refused",
+            "refused",
+        ),
+        (
+            messages.ANTHROPIC,
+            {"content": [], "stop_reason": "schema_enforcement_failed"},
+            None,
+            "error",
+            "schema",
+        ),
+        (
+            messages.ANTHROPIC,
+            {"content": [], "stop_reason": "pause_turn", "usage": None},
+            None,
+            "pause_turn",
+            None,
+        ),
+        (generate.GEMINI, {"promptFeedback": {"blockReason": "SAFETY"}}, None, "refused", "refused"),
+        (generate.GEMINI, {"candidates": [{"finishReason": "MALFORMED_RESPONSE"}]}, None, "error", "errored"),
+        (
+            generate.GEMINI_IMAGE,
+            {"candidates": [{"finishReason": "STOP", "content": {"parts": [{"text": "a"}]}}]},
+            "a",
+            "error",
+            "errored",
+        ),
+        (bedrock.CONVERSE, {"output": {}, "stopReason": "guardrail_intervened"}, None, "refused", "refused"),
+        (
+            gateway.GATEWAY,
+            {"content": [], "finishReason": {"unified": "content-filter"}},
+            None,
+            "refused",
+            "refused",
+        ),
+        (
+            images.XAI,
+            {"data": [{"url": "https://x.test/a", "respect_moderation": False}]},
+            None,
+            "refused",
+            "refused",
+        ),
+        (images.OPENROUTER, {"data": [], "missing_images": [{"message": "gone"}]}, None, "error", "errored"),
+        (embeddings.OPENAI, {"data": []}, None, "error", "errored"),
+    ],
+)
+def test_an_ending_is_classified_and_its_text_is_kept(dialect, body, text, finish, kind):
+    reply = dialect.read(body)
+    assert (reply.text, reply.finish_reason, reply.failure and reply.failure.kind) == (text, finish, kind)
+
+
+@pytest.mark.parametrize(
+    "dialect", [responses.OPENAI, chat.OPENAI, messages.ANTHROPIC, bedrock.NOVA, gateway.GATEWAY]
+)
+def test_a_body_of_another_format_is_not_taken_for_an_empty_answer(dialect):
+    with pytest.raises(KeyError):
+        dialect.read({"unexpected": True})
+
+
+def test_calls_that_broke_their_schema_are_not_offered():
+    block = {"type": "tool_use", "id": "t", "name": "f", "input": {}}
+    [part] = messages.ANTHROPIC.content({"content": [block], "stop_reason": "schema_enforcement_failed"})
+    assert part.type == "other"
+
+
+@pytest.mark.parametrize(("own_key", "cost"), [(True, "0.00105"), (False, "0.00005")])
+def test_the_upstream_charge_is_added_only_with_the_users_own_key(own_key, cost):
+    usage = {"cost": 5e-05, "is_byok": own_key, "cost_details": {"upstream_inference_cost": 0.001}}
+    assert chat.OPENROUTER.read(choice("stop", content="a") | {"usage": usage}).cost == cost
+
+
+def test_gateway_usage_is_summed_when_its_totals_are_missing():
+    usage = {"inputTokens": {"noCache": 5, "cacheRead": 3}, "outputTokens": {"text": 2, "reasoning": 4}}
+    assert gateway.GATEWAY.read({"content": [], "usage": usage}).usage == Usage(8, 6, 3, reasoning_tokens=4)
+
+
+def test_generated_images_become_files():
+    body = {"data": [{"b64_json": IMAGE, "url": "https://x.test/a"}], "usage": {"output_tokens": 9}}
+    assert images.OPENAI.content(body) == [File("image/png", PNG, "https://x.test/a")]
+    assert images.OPENAI.read(body).usage == Usage(0, 9, output_image_tokens=9, images=1)
+    parts = [{"inlineData": {"mimeType": "image/png", "data": IMAGE}}]
+    body = {"candidates": [{"finishReason": "STOP", "content": {"parts": parts}}]}
+    assert generate.GEMINI_IMAGE.content(body) == [File("image/png", PNG)]
+    assert generate.GEMINI_IMAGE.read(body).usage.images == 1
+
+
+def test_packed_embeddings_are_unpacked_in_index_order():
+    packed = b64encode(struct.pack("<2f", 0.5, -1)).decode()
+    body = {"data": [{"index": 1, "embedding": packed}, {"index": 0, "embedding": [2.0]}]}
+    assert embeddings.OPENAI.content(body) == [Embedding([2.0]), Embedding([0.5, -1.0])]

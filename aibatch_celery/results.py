@@ -3,7 +3,7 @@
 import heapq
 import re
 from collections.abc import Iterator
-from itertools import islice
+from itertools import islice, repeat
 from operator import itemgetter
 from typing import Any
 
@@ -23,9 +23,7 @@ class Results:
         self._reader = reader
 
     def __iter__(self) -> Iterator[Result]:
-        reader = self._reader
-        for row in self._rows():
-            yield Result(reader, row)
+        return map(Result, repeat(self._reader), self._rows())
 
     def __len__(self) -> int:
         return self._reader.record.total

@@ -5,6 +5,7 @@ Notes and data are compressed apart, so that notes can be read without unpacking
 
 import sys
 from functools import cached_property
+from itertools import accumulate, pairwise
 from typing import Any
 
 from pydantic_core import from_json, to_json
@@ -21,8 +22,8 @@ _WORTH_COMPRESSING = 512
 
 
 def pack_page(positions: list[int], notes: list[Any], lines: list[bytes]) -> bytes:
-    header = _squeeze(to_json((positions, notes)))
-    return b"%b%b%b" % (len(header).to_bytes(4), header, _squeeze(b"\n".join(lines)))
+    header = _squeeze(to_json((positions, notes, list(accumulate(map(len, lines))))))
+    return b"%b%b%b" % (len(header).to_bytes(4), header, _squeeze(b"".join(lines)))
 
 
 class Page:
@@ -31,12 +32,13 @@ class Page:
         view = memoryview(packed)
         self.positions: list[int]
         self.notes: list[Any]
-        self.positions, self.notes = from_json(_expand(view[4:end]))
+        self.positions, self.notes, self._ends = from_json(_expand(view[4:end]))
         self._data = view[end:]
 
     @cached_property
     def lines(self) -> list[bytes]:
-        return _expand(self._data).split(b"\n")
+        data = _expand(self._data)
+        return [data[start:end] for start, end in pairwise([0, *self._ends])]
 
 
 def _squeeze(data: bytes) -> bytes:

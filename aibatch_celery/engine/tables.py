@@ -6,7 +6,7 @@
 from bisect import bisect_left, bisect_right
 from collections.abc import Callable, Iterator
 from functools import cached_property, partial
-from itertools import accumulate
+from itertools import accumulate, chain
 from typing import Any, Self, TypeAlias
 
 from pydantic_core import from_json, to_json
@@ -80,12 +80,16 @@ class Table:
             number, skip, count = number + 1, 0, count - taken
 
     def notes(self, start: int, count: int) -> Iterator[tuple[int, Any]]:
-        for page, wanted in self.pages(start, count):
-            yield from zip(page.positions[wanted], page.notes[wanted], strict=True)
+        return chain.from_iterable(
+            zip(page.positions[wanted], page.notes[wanted], strict=True)
+            for page, wanted in self.pages(start, count)
+        )
 
     def rows(self, start: int, count: int) -> Iterator[tuple[int, Any, bytes]]:
-        for page, wanted in self.pages(start, count):
-            yield from zip(page.positions[wanted], page.notes[wanted], page.lines[wanted], strict=True)
+        return chain.from_iterable(
+            zip(page.positions[wanted], page.notes[wanted], page.lines[wanted], strict=True)
+            for page, wanted in self.pages(start, count)
+        )
 
     def find(self, position: int) -> tuple[Any, bytes] | None:
         """The note and line at a position. Asking in ascending order reads each page once."""
@@ -96,6 +100,12 @@ class Table:
         return None
 
     def __getitem__(self, position: int) -> tuple[Any, bytes]:
+        # Readers walk the dense tables in order, so the open page usually has it.
+        if self._open:
+            page = self._open[1]
+            index = position - page.positions[0]
+            if 0 <= index < len(page.positions) and page.positions[index] == position:
+                return page.notes[index], page.lines[index]
         found = self.find(position)
         if found is None:
             raise IndexError(f"{self._name} of batch {self._batch_id} has no row at {position}")

@@ -64,7 +64,7 @@ class Catalog:
             logger.warning("OpenRouter's stored prices cannot be read: %s", error)
 
 
-def _download(base_url: str) -> dict[str, Pricing]:
+def _download(base_url: str) -> Mapping[str, Pricing]:
     import httpx
 
     try:

@@ -18,8 +18,8 @@ logger = logging.getLogger(__name__)
 _HALF = Discount(Decimal("0.5"))
 _HALF_EXCEPT_CACHED = _HALF._replace(exempt=(*_HALF.exempt, "cache_read"))
 USUAL_DISCOUNTS = {
-    **dict.fromkeys(("anthropic", "azure", "bedrock", "fireworks", "mistral", "openai", "openrouter"), _HALF),
-    **dict.fromkeys(("gemini", "google", "vertex"), _HALF_EXCEPT_CACHED),
+    **dict.fromkeys(("anthropic", "azure", "bedrock", "mistral", "openai", "openrouter"), _HALF),
+    **dict.fromkeys(("gemini", "google"), _HALF_EXCEPT_CACHED),
     "groq": _HALF._replace(ignores_cache=True),
     "xai": Discount(Decimal("0.8")),
 }

@@ -1,19 +1,13 @@
 """Prices from the table that ships with genai-prices. Its updater is never started."""
 
-from datetime import UTC, datetime
+from datetime import datetime
 from typing import Any
 
 from ..core.price import EXACT
 from .quote import BASE, Quote, Steps
 
-_TABLE_IDS = {
-    **{same: same for same in ("anthropic", "azure", "deepseek", "fireworks", "google", "groq")},
-    **{same: same for same in ("mistral", "openai", "openrouter", "together")},
-    "bedrock": "aws",
-    "gemini": "google",
-    "vertex": "google",
-    "xai": "x-ai",
-}
+_NAMED_ALIKE = ("anthropic", "azure", "deepseek", "google", "groq", "mistral", "openai", "openrouter")
+_TABLE_IDS = {"bedrock": "aws", "gemini": "google", "xai": "x-ai"} | {name: name for name in _NAMED_ALIKE}
 # Our name for a rate: the table's, and how many of our units it covers.
 _RATES = {
     "input": ("input_mtok", 1),
@@ -25,19 +19,14 @@ _RATES = {
     "image_tokens": ("output_image_mtok", 1),
     "web_search": ("web_searches_kcount", 1000),
 }
-# The table follows the Gemini API, which has billed these as other models since. Vertex does not.
-_REROUTED = ("gemini-2.5-pro", "gemini-2.5-flash")
-_BEFORE_REROUTING = datetime(2026, 11, 30, tzinfo=UTC)
 
 
 def table_quote(vendor: str, model: str, when: datetime) -> Quote | None:
-    if vendor in ("bedrock", "gemini", "vertex"):
+    if vendor in ("bedrock", "gemini"):
         model = model.rpartition("/")[2]  # An ARN or a resource path ends in the model's id.
     table_id = _TABLE_IDS.get(vendor)
     if table_id is None:
         return None
-    if vendor == "vertex" and model.startswith(_REROUTED):
-        when = min(when, _BEFORE_REROUTING)
 
     standard = _steps(table_id, model, when, None)
     if vendor == "openrouter":

@@ -1,6 +1,7 @@
 """How SQLite, PostgreSQL and MySQL each connect, lock and fail."""
 
 import os
+import re
 import shutil
 import threading
 import time
@@ -181,7 +182,8 @@ def open_database(url: str) -> Database:
         if parsed.get_backend_name() == "postgres":
             parsed = parsed.set(drivername=parsed.drivername.replace("postgres", "postgresql", 1))
         kind = _KINDS[parsed.get_backend_name()]
-        if "@" in (parsed.host or ""):
+        # After a stray @ in a password or an option, the rest of it would be looked up as a host.
+        if "@" in (parsed.host or "") or (parsed.password and re.match(r"[^@]*\?\w+=[^@]*@", url)):
             raise malformed(url)
         return kind(parsed)
     except ImportError as error:

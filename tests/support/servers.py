@@ -208,12 +208,9 @@ class RabbitServer(Server):
         self.program = debian if debian.exists() else need_program("rabbitmq-server")
 
     def prepare(self):
-        lines = [f"listeners.tcp.1 = 127.0.0.1:{self.port}", "distribution.listener.interface = 127.0.0.1"]
+        lines = [f"listeners.tcp.1 = 127.0.0.1:{self.port}"]
         if self.consumer_timeout:
-            lines += [
-                f"consumer_timeout = {int(self.consumer_timeout * 1000)}",
-                "channel_tick_interval = 500",
-            ]
+            lines.append(f"consumer_timeout = {int(self.consumer_timeout * 1000)}")
         (self.folder / "rabbitmq.conf").write_text("\n".join(lines) + "\n")
         (self.folder / "plugins").write_text("[].\n")
         # Left to Erlang, the port mapper would become a daemon and outlive the test.
@@ -232,7 +229,10 @@ class RabbitServer(Server):
             "RABBITMQ_MNESIA_BASE": str(self.folder / "data"),
             "RABBITMQ_LOG_BASE": str(self.folder),
             "RABBITMQ_LOGS": "-",
-            "RABBITMQ_SERVER_ADDITIONAL_ERL_ARGS": "+S 1:1 +sbwt none +sbwtdcpu none +sbwtdio none",
+            "RABBITMQ_SERVER_ADDITIONAL_ERL_ARGS": (
+                "+S 1:1 +sbwt none +sbwtdcpu none +sbwtdio none "
+                "-kernel inet_dist_use_interface {127,0,0,1} -rabbit channel_tick_interval 500"
+            ),
         }
 
     def command(self):

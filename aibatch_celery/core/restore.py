@@ -29,11 +29,15 @@ class Restorer:
     @cached_property
     def has_untagged_union(self) -> bool:
         """If so, an answer that was not restored could pass as the wrong member."""
-        return any(
-            sum(shape.get("type") in ("object", "array") for shape in self._shapes(node)) > 1
-            for node in nodes(self._schema)
-            if "anyOf" in node
+        everything = list(nodes(self._schema))
+        return any(map(self._is_rewritten, everything)) and not all(
+            _are_told_apart(self._shapes(node)) for node in everything if "anyOf" in node
         )
+
+    def _is_rewritten(self, node: Json) -> bool:
+        required = node.get("required", ())
+        optional = (schema for name, schema in node.get("properties", {}).items() if name not in required)
+        return is_mapping(node) or not all(allows_null(self._shapes(schema)) for schema in optional)
 
     @cached_property
     def _validator(self) -> Any:
@@ -66,15 +70,9 @@ class Restorer:
             return shape["type"] == "array" or (is_mapping(shape) and all(map(_is_pair, value)))
         if shape["type"] != "object" or not all(name in value for name in shape.get("required", ())):
             return False
-        for name, schema in shape.get("properties", {}).items():
-            tag = schema.get("const") if isinstance(schema, dict) else None
-            if (
-                isinstance(tag, str)
-                and isinstance(value.get(name), str)
-                and value[name].lower() != tag.lower()
-            ):
-                return False
-        return True
+        return all(
+            _tag(shape, name) in (None, item.lower()) for name, item in value.items() if isinstance(item, str)
+        )
 
     def _restore_as(self, value: Json | list[Any], shape: Json) -> Any:
         if is_mapping(shape):
@@ -94,6 +92,22 @@ class Restorer:
             if item is not None or name in required or allows_null(self._shapes(schema)):
                 restored[name] = self._restore(item, schema)
         return restored
+
+
+def _are_told_apart(shapes: list[Json]) -> bool:
+    """Whether the members that are containers all require one property, each with a constant of its own."""
+    containers = [shape for shape in shapes if shape.get("type") in ("object", "array")]
+    return len(containers) < 2 or any(
+        len({_tag(shape, name) for shape in containers if name in shape.get("required", ())} - {None})
+        == len(containers)
+        for name in containers[0].get("required", ())
+    )
+
+
+def _tag(shape: Json, name: str) -> str | None:
+    schema = shape.get("properties", {}).get(name)
+    tag = schema.get("const") if isinstance(schema, dict) else None
+    return tag.lower() if isinstance(tag, str) else None
 
 
 def _spelling(text: str, shapes: list[Json]) -> str:

@@ -52,13 +52,13 @@ def as_signature(app: Celery, callback: Callback, batch_id: str, delivery: str) 
     task_id = delivery_task_id(batch_id, delivery)
     for number, member in enumerate(_members(signature)):
         member.options.setdefault("task_id", f"{task_id}.{number}" if number else task_id)
-    first_tasks = list(_first_tasks(signature))
-    for task in first_tasks:
+    firsts = list(first_tasks(signature))
+    for task in firsts:
         task.options["headers"] = {
             **(task.options.get("headers") or {}),
             RECEIPT_HEADER: f"{batch_id} {delivery}",
         }
-    return signature, any(task.task in app.tasks for task in first_tasks)
+    return signature, any(task.task in app.tasks for task in firsts)
 
 
 def task_name(callback: Callback) -> str:
@@ -85,17 +85,17 @@ def _members(signature: Any) -> Iterator[Any]:
         yield from _members(child)
 
 
-def _first_tasks(signature: Any) -> Iterator[Any]:
+def first_tasks(signature: Any) -> Iterator[Any]:
     if not signature.subtask_type:
         yield signature
     children = _children(signature)
     for child in {"chain": children[:1], "chord": children[:-1]}.get(signature.subtask_type, children):
-        yield from _first_tasks(child)
+        yield from first_tasks(child)
 
 
 def _check_arguments(app: Celery, event: Event, signature: Any) -> None:
     """A mismatch would otherwise show only hours later, when the callback is due."""
-    for first in _first_tasks(signature):
+    for first in first_tasks(signature):
         task = app.tasks.get(first.task)
         leading = () if first.immutable or signature.immutable else _LEADING_ARGUMENTS[event]
         if task is None or not task.typing or not hasattr(task, "__header__"):

@@ -1,56 +1,89 @@
 """The bootstep that sweeps in every worker, on a thread of its own so that a busy pool cannot stall it."""
 
+import os
 import re
 import threading
+import time
 from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
 from celery import Celery, bootsteps
 
-from ..core.errors import AIBatchError, StoreError
-from ..engine import control
+from ..core.errors import AIBatchError, BatchNotFound, NewerFormat, StoreError
+from ..engine import control, records
 from ..engine.context import Engine, logger
 from ..engine.sweep import sweep
+from .bus import tell_monitors
 from .config import hide_secrets
 
 _POLL_TASK_ID = re.compile(r"aibatch-([0-9a-z]+)-[0-9]+")
+_REVOKE_LOOK_SECONDS = 0.25
+_FORK_WAIT_SECONDS = 5
 
 
 class Sweeper:
-    def __init__(self, engine: Engine) -> None:
+    def __init__(self, app: Celery, engine: Engine, hostname: str) -> None:
+        from celery.worker.state import revoked
+
+        self._app = app
         self._engine = engine
+        self._hostname = hostname
         self._stopping = threading.Event()
+        self._busy = threading.RLock()
         self._thread = threading.Thread(target=self._run, name="aibatch-sweeper", daemon=True)
-        self._revoked: set[str] = set()
+        self._revoked: Any = revoked
+        self._heeded: set[str] = set()
 
     def start(self) -> None:
+        if hasattr(os, "register_at_fork"):
+            os.register_at_fork(before=self._hold, after_in_parent=self._let_go, after_in_child=self._let_go)
         self._thread.start()
 
     def stop(self) -> None:
         self._stopping.set()
-        self._thread.join(timeout=5)
+        if self._thread.is_alive():
+            self._thread.join(timeout=5)
+
+    def _hold(self) -> None:
+        """A pool child forked during a sweep would inherit its locks, such as an import's, held for good.
+
+        A sweep that outlasts the wait is stuck on the network, and the pool must not be stuck with it.
+        """
+        self._busy.acquire(timeout=_FORK_WAIT_SECONDS)
+
+    def _let_go(self) -> None:
+        with suppress(RuntimeError):
+            self._busy.release()
 
     def _run(self) -> None:
         self._guarded(self._warn_of_store)
         while True:
+            revokes = len(self._revoked)
             self._guarded(self._heed_revokes)
+            if self._stopping.is_set():
+                return
             self._guarded(lambda: sweep(self._engine))
-            if self._stopping.wait(self._engine.settings.sweep_interval):
-                # The worker's memory of revokes ends with it.
-                self._guarded(self._heed_revokes)
+            self._rest(revokes)
+
+    def _rest(self, revokes: int) -> None:
+        """A new revoke ends the rest early, because the worker's memory of it ends with the worker."""
+        ends_at = time.monotonic() + self._engine.settings.sweep_interval
+        while len(self._revoked) == revokes and (left := ends_at - time.monotonic()) > 0:
+            if self._stopping.wait(min(left, _REVOKE_LOOK_SECONDS)):
                 return
 
     def _guarded(self, work: Callable[[], object]) -> None:
-        try:
-            work()
-        except AIBatchError as error:
-            logger.warning("The sweep failed, and will be tried again: %s", error)
-        except Exception:
-            logger.exception("The sweep failed, and will be tried again.")
-        finally:
-            with suppress(StoreError):
-                self._engine.store.end_thread()
+        with self._busy:
+            try:
+                work()
+            except AIBatchError as error:
+                logger.warning("The sweep failed, and will be tried again: %s", error)
+            except Exception:
+                logger.exception("The sweep failed, and will be tried again.")
+            finally:
+                with suppress(StoreError):
+                    self._engine.store.end_thread()
 
     def _warn_of_store(self) -> None:
         for warning in self._engine.store.warnings():
@@ -58,25 +91,35 @@ class Sweeper:
 
     def _heed_revokes(self) -> None:
         """Celery signals a revoke only when the message next arrives, and forgets it in hours. So look."""
-        from celery.worker.state import revoked
+        revoked = set(self._revoked.as_dict())
+        for task_id in revoked - self._heeded:
+            if named := _POLL_TASK_ID.fullmatch(str(task_id)):
+                with suppress(BatchNotFound, NewerFormat):
+                    self._revoke(named[1], task_id)
+        self._heeded = revoked
 
-        ours = {task_id for task_id in revoked.as_dict() if str(task_id).startswith("aibatch-")}
-        for task_id in ours - self._revoked:
-            if named := _POLL_TASK_ID.fullmatch(task_id):
-                control.revoke(self._engine, named[1], task_id)
-        self._revoked = ours
+    def _revoke(self, batch_id: str, task_id: str) -> None:
+        if records.find(self._engine, batch_id).task_id == task_id:
+            control.revoke(self._engine, batch_id, task_id)
+            # In a long wait no message is under way, so Celery would never show the task as revoked.
+            tell_monitors(self._app, self._hostname, "task-revoked", task_id)
 
 
 def register_sweeper(app: Celery, engine_of: Callable[[], Engine]) -> None:
     class SweeperStep(bootsteps.StartStopStep):
         name = "aibatch_celery.Sweeper"
-        # Started after the pool has forked, so that no child inherits this thread's locks.
         requires = ("celery.worker.components:Pool",)
 
         def create(self, worker: Any) -> Any:
             # A bad setting stops the worker here, with its message.
-            sweeper = Sweeper(engine_of())
+            sweeper = Sweeper(app, engine_of(), worker.hostname)
             hide_secrets(app)
             return sweeper
 
+    def report_without_secrets() -> str:
+        hide_secrets(app)
+        return type(app).bugreport(app)
+
     app.steps["worker"].add(SweeperStep)
+    # `celery report` prints the settings too, and starts no worker.
+    app.bugreport = report_without_secrets  # type: ignore[method-assign]

@@ -6,7 +6,7 @@ from contextlib import suppress
 from typing import Any, NoReturn
 
 from celery import Celery, states
-from celery.exceptions import Ignore, Reject
+from celery.exceptions import Ignore, Reject, Retry
 from celery.signals import task_postrun
 
 from ..core import errors
@@ -16,7 +16,7 @@ from ..engine import control, records
 from ..engine.context import Engine, logger
 from ..engine.sweep import sweep
 from ..engine.turn import Turn, advance
-from .bus import POLL_TASK, queue_option
+from .bus import POLL_TASK, queue_option, tell_monitors
 from .callbacks import RECEIPT_HEADER
 
 SWEEP_TASK = "aibatch_celery.sweep"
@@ -72,10 +72,10 @@ def _go_on(task: Any, engine: Engine, turn: Turn) -> str:
     if record.is_finished or task.request.id != record.task_id:
         if countdown is not None:
             records.wake(engine, record, countdown)
+        _show(task, summary_of(record))
         return _outcome(record, turn.ended_run)
     if countdown is None:
-        _show_waiting(task, record)
-        raise Ignore
+        _wait_for_sweeper(task, record)
     try:
         raise task.retry(
             args=(record.id, record.wake.generation),
@@ -88,7 +88,7 @@ def _go_on(task: Any, engine: Engine, turn: Turn) -> str:
     except Reject:
         logger.warning("Batch %s could not be queued again. A sweeper will.", record.id)
         records.leave_to_sweeper(engine, record.id)
-        raise Ignore from None
+    _wait_for_sweeper(task, record)
 
 
 def _outcome(record: Record, ended_run: bool) -> str:
@@ -100,18 +100,26 @@ def _outcome(record: Record, ended_run: bool) -> str:
 
 
 def _leave_as_it_was(task: Any, engine: Engine, batch_id: str) -> NoReturn:
-    """A stale copy has made monitors show the task as started, so they are told again that it waits."""
+    """A stale copy has made monitors show its old text, and the task as started, so they are told again."""
     with suppress(errors.AIBatchError):
         record = records.find(engine, batch_id)
-        if not (record.is_finished or record.wake.lease_until) and record.task_id == task.request.id:
-            _show_waiting(task, record)
+        if record.is_finished:
+            _show(task, summary_of(record))
+        elif not record.wake.lease_until and record.task_id == task.request.id:
+            _show(task, _progress(record), "task-retried")
     raise Ignore
 
 
-def _show_waiting(task: Any, record: Record) -> None:
-    # Only for monitors, and not every broker carries events.
-    with suppress(Exception):
-        task.send_event("task-retried", retry=False, kwargs=_progress(record))
+def _wait_for_sweeper(task: Any, record: Record) -> NoReturn:
+    """Raising `Retry` sends no message. It makes the worker report the state, in order with the others."""
+    _show(task, _progress(record), "task-retried")
+    raise Retry(_progress(record))
+
+
+def _show(task: Any, text: str, event: str = "task-progress") -> None:
+    """Flower shows a task's keyword arguments in its row, so that is where the text goes."""
+    if not task.request.is_eager:
+        tell_monitors(task.app, task.request.hostname, event, task.request.id, kwargs=text)
 
 
 def _progress(record: Record) -> str:

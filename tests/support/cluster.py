@@ -3,8 +3,6 @@
 import json
 import os
 import signal
-import subprocess
-import sys
 import time
 import uuid
 from contextlib import suppress
@@ -13,7 +11,8 @@ from kombu import Exchange, Queue
 from redis import Redis
 
 from tests.support.app import make_app
-from tests.support.needs import ROOT, need_server
+from tests.support.needs import need_server
+from tests.support.processes import start_celery
 
 QUICK = {
     "aibatch_poll_interval": 0.1,
@@ -85,32 +84,32 @@ class Cluster:
             self._remove_queue()
         self.app.close()
 
-    def start_worker(self, *arguments, pool="solo", concurrency=1, wait=True, env=None):
+    def start_worker(self, *arguments, pool="solo", concurrency=1, wait=True, env=None, fresh=False):
+        """`fresh` starts a new interpreter, where the default forks one that has done its imports."""
         log = self.folder / f"worker{len(self.workers)}.log"
-        command = [sys.executable, "-m", "celery", "-A", "tests.support.app", "worker", "-l", "INFO"]
-        command += ["-n", f"w{len(self.workers)}@{self.name}", "-P", pool, "-c", str(concurrency)]
-        command += ["--without-mingle", "--without-gossip", "--without-heartbeat", *arguments]
-        described = json.dumps([self.config, str(self._events)])
-        with log.open("w") as output:
-            worker = subprocess.Popen(
-                command,
-                cwd=ROOT,
-                env={**os.environ, "TEST_APP": described, **(env or {})},
-                stdout=output,
-                stderr=output,
-                start_new_session=True,
-            )
+        words = ["worker", "-l", "INFO", "-n", f"w{len(self.workers)}@{self.name}"]
+        words += ["-P", pool, "-c", str(concurrency)]
+        words += ["--without-mingle", "--without-gossip", "--without-heartbeat", *arguments]
+        # gevent must patch before anything is imported.
+        worker = self.celery(*words, log=log, env=env, fresh=fresh or pool == "gevent" or bool(env))
         self.workers.append(worker)
         if wait:
             until(lambda: worker.poll() is not None or " ready." in log.read_text(), what="the worker")
             assert worker.poll() is None, log.read_text()
         return worker
 
+    def celery(self, *words, log, env=None, fresh=False):
+        """Start the `celery` command on this app. The caller ends it."""
+        described = json.dumps([self.config, str(self._events)])
+        environment = {**os.environ, "TEST_APP": described, **(env or {})}
+        return start_celery(["-A", "tests.support.app", *words], environment, log, fresh=fresh)
+
     def kill(self, worker):
         """SIGKILL for the worker and its pool."""
         if worker.returncode is None:
-            with suppress(ProcessLookupError):
-                os.killpg(worker.pid, signal.SIGKILL)
+            for send in (os.kill, os.killpg):
+                with suppress(ProcessLookupError):
+                    send(worker.pid, signal.SIGKILL)
             worker.wait()
 
     def task(self, name, *args, **kwargs):

@@ -8,6 +8,7 @@ from celery import Celery
 
 import aibatch_celery as aibatch
 from aibatch_celery import signals
+from aibatch_celery.core.errors import StoreError
 
 
 def make_app(config, events_path):
@@ -21,6 +22,7 @@ def make_app(config, events_path):
             events.write(line + "\n")
 
     late = {"bind": True, "shared": False, "acks_late": True, "reject_on_worker_lost": True}
+    late |= {"autoretry_for": (StoreError,), "max_retries": None, "default_retry_delay": 1}
 
     @app.task(name="save", **late)
     def save(task, batch_id, *args):

@@ -76,10 +76,13 @@ class Cluster:
         return self
 
     def __exit__(self, kind, *error):
-        for worker in self.workers:
-            self.kill(worker)
+        self.close()
         if kind:
             print(self.log())
+
+    def close(self):
+        for worker in self.workers:
+            self.kill(worker)
         with suppress(Exception):
             self._remove_queue()
         self.app.close()
@@ -122,10 +125,12 @@ class Cluster:
             .catch(self.task("alert"))
         )
 
-    def events(self, name, batch=None):
+    def events(self, name=None, batch=None):
         lines = self._events.read_text().split("\n")[:-1]
         events = (json.loads(line) for line in lines)
-        return [e for e in events if e["event"] == name and (batch is None or e.get("batch") == batch.id)]
+        return [
+            e for e in events if name in (None, e["event"]) and (batch is None or e.get("batch") == batch.id)
+        ]
 
     def wait_for(self, name, batch=None, count=1, timeout=60):
         until(lambda: len(self.events(name, batch)) >= count, timeout, f"{count} of {name}")

@@ -1,0 +1,1 @@
+"""Real workers, brokers and stores under kills, pauses, restarts and vendor faults."""

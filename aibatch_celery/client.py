@@ -21,7 +21,7 @@ from .core.record import Record
 from .core.request import AnyRequest, ResolvedRequest
 from .core.settings import Settings
 from .core.store import Store
-from .engine import control, records, submitting
+from .engine import control, keys, records, submitting
 from .engine.budget import Estimate
 from .engine.context import Bus, Engine, Providers
 from .engine.encoding import Encoder
@@ -121,6 +121,11 @@ class Client:
 
     async def find_async(self, batch_id: str) -> Batch:
         return await in_thread(self.engine, lambda: self.find(batch_id))
+
+    def find_by_key(self, key: str) -> Batch | None:
+        """The batch that was submitted with this key, if it is still stored."""
+        record = keys.holder_of(self.engine, key)
+        return self._batch(record) if record else None
 
     def find_by_prefix(self, prefix: str) -> Batch:
         """The one batch whose id starts so."""

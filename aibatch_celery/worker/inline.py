@@ -7,8 +7,10 @@ from contextlib import suppress
 from typing import Any
 
 from celery import Celery
+from celery.exceptions import NotRegistered
+from celery.result import allow_join_result
 
-from ..core.errors import BatchNotFound
+from ..core.errors import BatchNotFound, InvalidSignature
 from ..core.record import Callback, Record
 from ..engine import records
 from ..engine.context import Engine
@@ -38,7 +40,15 @@ class InlineBus:
             self.run(*self._owed.popleft())
 
     def run(self, signature: Any, args: Sequence[Any]) -> None:
-        signature.apply(tuple(args))
+        try:
+            # A chain reads each task's result, which Celery forbids inside a task.
+            with allow_join_result():
+                signature.apply(tuple(args))
+        except NotRegistered as error:
+            raise InvalidSignature(
+                f"With no broker, callbacks run in this process, and it has no task {error.args[0]!r}. "
+                "Import the module that defines it, or register a stand-in under that name."
+            ) from None
 
 
 class EagerBus(InlineBus):
@@ -65,7 +75,7 @@ def run_until_idle(engine: Engine, batch_ids: set[str]) -> None:
     while dues := {
         batch_id: due for batch_id in batch_ids if (due := next_turn_at(engine, batch_id)) is not None
     }:
-        batch_ids &= dues.keys()
+        batch_ids.intersection_update(dues)
         first = min(dues, key=dues.__getitem__)
         engine.sleep(max(0, dues[first] - engine.clock()))
         advance(engine, first)

@@ -1,5 +1,6 @@
 """Calling the engine from async code."""
 
+import sys
 from collections.abc import Callable
 from typing import TypeVar
 
@@ -10,6 +11,12 @@ T = TypeVar("T")
 
 async def in_thread(engine: Engine, work: Callable[[], T]) -> T:
     import asyncio
+
+    if "django.db" in sys.modules and sys.modules["django.conf"].settings.configured:
+        from asgiref.sync import sync_to_async
+
+        # The thread that holds the caller's connections sees their transaction, and Django closes them.
+        return await sync_to_async(work)()
 
     def work_and_tidy() -> T:
         try:

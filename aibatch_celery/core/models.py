@@ -9,6 +9,9 @@ _CLAUDE = re.compile(r"claude-(?:([a-z]+)-)?(\d)(?:[-.](\d)(?!\d))?(?:-(opus|son
 
 # The first match wins.
 _OUTPUT_LIMITS = (
+    # Bedrock allows less than Anthropic does.
+    (r"anthropic\.claude-sonnet-4-6", 64_000),
+    (r"claude-mythos", 128_000),
     (r"gpt-oss", 131_072),
     (r"gpt-5.*-chat", 16_384),
     (r"gpt-5-pro", 272_000),
@@ -22,6 +25,8 @@ _OUTPUT_LIMITS = (
     (r"gemini-.*image", 32_768),
     (r"gemini-(1\.5|2\.0)", 8192),
     (r"gemini-(2\.5|3|flash|pro)", 65_536),
+    (r"grok-4\.(3|20)", 1_000_000),
+    (r"grok-4\.[5-9]", 500_000),
     (r"grok-3", 131_072),
     (r"grok-(4|code)", 256_000),
     (r"llama-3\.3", 32_768),
@@ -43,9 +48,11 @@ def claude_release(model: str) -> tuple[str, tuple[int, int]] | None:
 @lru_cache(maxsize=256)
 def max_output_tokens(model: str) -> int | None:
     """The most that one answer of this model can hold, or `None` for a family that is not known."""
-    if release := claude_release(model):
-        return _claude_output_limit(*release)
-    return next((limit for pattern, limit in _OUTPUT_LIMITS if re.search(pattern, model.lower())), None)
+    for pattern, limit in _OUTPUT_LIMITS:
+        if re.search(pattern, model.lower()):
+            return limit
+    release = claude_release(model)
+    return _claude_output_limit(*release) if release else None
 
 
 def _claude_output_limit(family: str, version: tuple[int, int]) -> int:

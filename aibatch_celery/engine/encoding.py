@@ -10,6 +10,7 @@ from pydantic_core import PydanticSerializationError, to_json
 
 from ..core.attachments import PDF, load_attachments
 from ..core.checks import SHARED_FIELDS, check_fields, check_prompt, kind_of, merged, with_defaults
+from ..core.conversation import load_messages
 from ..core.errors import InvalidRequest
 from ..core.output import Output
 from ..core.record import Record
@@ -103,6 +104,7 @@ class Encoder:
         number, output = self._output(getattr(filled, "output", None))
         if isinstance(filled, Request):
             filled.output = output
+            filled.messages = load_messages(filled.messages) if filled.messages else None
             filled.tools = describe_tools(filled.tools) if filled.tools else None
             filled.attachments = load_attachments(filled.attachments) if filled.attachments else None
             if filled.prompt is not None or not (filled.messages or filled.attachments):
@@ -206,7 +208,7 @@ class Encoder:
 
 
 def _as_given(value: Any) -> Any:
-    return value.schema if isinstance(value, Output) else getattr(value, "message", None) or str(value)
+    return value.schema if isinstance(value, Output) else str(value)
 
 
 def _with_extra(body: Json, extra: Json | None) -> Json:

@@ -46,8 +46,17 @@ class ConfiguredPrice(_Rates):
 
     def price(self, *, direct: bool) -> Price:
         steps = {BASE: self.stated()} | {above: rates.stated() for above, rates in self.tiers.items()}
+        if self.cache_write is None:
+            steps = {above: _usual_cache_writes(rates.get("input")) | rates for above, rates in steps.items()}
         discount = Discount(EXACT.subtract(1, self.batch_discount))
         return Quote("configured", steps).price(discount, direct=direct)
+
+
+def _usual_cache_writes(rate: Decimal | None) -> dict[str, Decimal]:
+    """Vendors that count cache writes charge more for them, so the plain input rate would understate."""
+    if rate is None:
+        return {}
+    return {"cache_write": EXACT.multiply(rate, Decimal("1.25")), "long_cache_write": EXACT.multiply(rate, 2)}
 
 
 def read_prices(setting: Mapping[str, Any]) -> dict[str, ConfiguredPrice]:

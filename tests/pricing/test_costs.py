@@ -146,7 +146,7 @@ def test_costs_agree_with_the_tables_own_calculator(vendor, table_id):
 @pytest.mark.parametrize(
     ("entry", "usage", "paid", "listed"),
     [
-        ({"input": 0.1, "output": "0.3"}, WRITTEN, 130, 130),
+        ({"input": 0.1, "output": "0.3"}, WRITTEN, 145, 145),
         ({"input": 2, "output": 8, "batch_discount": 0.25}, PLAIN, 2100, 2800),
         ({"input": 2, "output": 8, "reasoning": 1}, Usage(0, 100, reasoning_tokens=80), 240, 240),
         ({"input": 1, "output": 0, "cache_read": 0.5, "cache_write": 2}, WRITTEN, 1100, 1100),

@@ -58,7 +58,4 @@ def triage(count):
 
 
 if __name__ == "__main__":
-    # Under its own name, so that the worker finds `Triage` again by its module.
-    import tickets
-
-    print(tickets.triage(300).wait(progress=True))
+    print(triage(300).wait(progress=True))

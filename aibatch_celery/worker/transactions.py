@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 from ..core.store import Store
@@ -16,10 +17,18 @@ class DjangoTransactions:
         return any(connection.alias != own for connection in _in_atomic_blocks())
 
     def after_commit(self, action: Callable[[], object]) -> None:
-        if connections := _in_atomic_blocks():
-            # Asked again at that commit, in case another database's transaction is still open.
-            connections[0].on_commit(lambda: self.after_commit(action))
-        else:
+        """With transactions open on several databases, a rollback of any one cancels the action."""
+        connections = _in_atomic_blocks()
+        uncommitted = {connection.alias for connection in connections}
+
+        def committed(alias: str) -> None:
+            uncommitted.discard(alias)
+            if not uncommitted:
+                action()
+
+        for connection in connections:
+            connection.on_commit(partial(committed, connection.alias))
+        if not connections:
             action()
 
 

@@ -1,0 +1,1 @@
+"""Integrations. Each imports its framework only when it is itself imported."""

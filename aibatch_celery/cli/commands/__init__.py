@@ -1,0 +1,1 @@
+"""The commands and their options. Each imports what does its work only when it runs."""

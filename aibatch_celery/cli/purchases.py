@@ -1,0 +1,74 @@
+"""Which stored batch a run means.
+
+Its key is a digest of what is asked and of whom. The file's name, format and order of rows, its other columns
+and the options that leave the requests alone are no part of it.
+"""
+
+from hashlib import sha256
+from typing import Any
+
+from pydantic_core import from_json, to_json
+
+from .. import Batch, Client
+
+
+class Purchase:
+    """One job's latest purchase.
+
+    `--again` starts a new round, which is noted in the store before anything is bought and stays open until
+    its answers are written. While it is open, `--again` means that round, so a kill never buys another.
+    """
+
+    _round: int
+    is_open: bool
+
+    def __init__(self, client: Client, identity: Any) -> None:
+        self._client, self._store = client, client.engine.store
+        self._name = f"run:{sha256(canonical_json(identity)).hexdigest()[:32]}"
+        self._read()
+
+    @property
+    def key(self) -> str:
+        return f"{self._name}:{self._round}"
+
+    def batch(self, *, again: bool) -> Batch | None:
+        """The batch that this command comes back to, if there is one."""
+        if again and not self.is_open:
+            return None
+        found = self._client.find_by_key(self.key)
+        if found is None and self.is_open and not again:
+            # That round was refused or killed before it bought anything.
+            return self._client.find_by_key(f"{self._name}:{self._round - 1}")
+        return found
+
+    def begin_round(self) -> None:
+        while not self.is_open:
+            self._write(self._round + 1, is_open=True)
+
+    def close_round(self, delivered: Batch) -> None:
+        if self.is_open and delivered.key == self.key:
+            self._write(self._round, is_open=False)
+
+    def _read(self) -> None:
+        stored = self._store.get(self._name)
+        self._version = stored.version if stored else 0
+        self._round, self.is_open = from_json(stored.data) if stored else (0, False)
+
+    def _write(self, number: int, *, is_open: bool) -> None:
+        self._store.swap(self._name, self._version, to_json([number, is_open]))
+        self._read()
+
+
+def retry_key(batch: Batch) -> str:
+    return f"retry:{batch.id}"
+
+
+def canonical_json(value: Any) -> bytes:
+    return to_json(_in_order(value))
+
+
+def _in_order(value: Any, name: str = "") -> Any:
+    if isinstance(value, dict):
+        # A model fills in a schema's properties in their order, so that order is part of the question.
+        return {key: _in_order(value[key], key) for key in (value if name == "properties" else sorted(value))}
+    return [_in_order(item) for item in value] if isinstance(value, list) else value

@@ -1,0 +1,232 @@
+"""From a file to a file of answers."""
+
+from dataclasses import asdict, dataclass
+from typing import Any
+
+import click
+
+from .. import Batch, Estimate, InvalidRequest, Status
+from .describing import summary_of
+from .exits import Exit, Refused
+from .following import exit_for, follow, parting_words, report_cost, report_trouble, total_cost
+from .ledger import Ledger
+from .purchases import Purchase, retry_key
+from .reading import read_rows
+from .reading.rows import BadLine, Wanted
+from .reading.source import Source
+from .schemas import json_schema_of, load_schema
+from .target import Target
+from .terminal import as_number, count, dollars, from_now, in_command_terms, print_json, say, warn
+from .writing import Destination
+
+_WAY_BACK = "Run the same command again to come back to it. That buys nothing."
+
+
+@dataclass(frozen=True, kw_only=True)
+class Options:
+    file: str
+    in_format: str | None
+    encoding: str | None
+    sheet: str | None
+    prompt: str | None
+    id_column: str | None
+    model: str | None
+    system: str | None
+    schema: str | None
+    max_tokens: int | None
+    temperature: float | None
+    reasoning: str | None
+    retries: int
+    max_cost: str | None
+    tags: tuple[str, ...]
+    queue: str | None
+    out: str
+    out_format: str | None
+    dry_run: bool
+    again: bool
+    no_wait: bool
+    as_json: bool
+
+
+def run_file(target: Target, options: Options) -> Exit:
+    if options.max_cost is not None and not options.max_cost.removeprefix("$"):
+        raise Refused("--max-cost is empty. Give an amount without the dollar sign, such as 12.50.")
+    destination = Destination(options.out, options.out_format, protected=[options.file, options.schema])
+    wanted, output = Wanted(options.prompt, options.id_column), load_schema(options.schema)
+    with Ledger() as ledger, Source(options.file, options.encoding) as source:
+        try:
+            ledger.add_rows(read_rows(source, wanted, options.in_format, options.sheet))
+            if not ledger.rows:
+                raise Refused(f"{source.name} has no rows to send.")
+            if options.model is None and None in ledger.models:
+                raise Refused("Name a model, as in --model openai:gpt-5-mini.")
+            destination.check_room(ledger.rows)
+            run = _Run(target, options, ledger, output)
+            return run.rehearse() if options.dry_run else run.carry_out(destination)
+        except BadLine as error:
+            raise Refused(f"{source.name}, {error}") from None
+        except InvalidRequest as error:
+            if ledger.line is None:
+                raise
+            cause = in_command_terms(str(error).partition("): ")[2] or str(error))
+            raise Refused(f"{source.name}, line {ledger.line}: {cause}") from None
+
+
+class _Run:
+    def __init__(self, target: Target, options: Options, ledger: Ledger, output: Any) -> None:
+        self._target, self._client, self._options, self._ledger = target, target.client, options, ledger
+        self._output = output
+        self._warned: list[str] = []
+        reasoning = options.reasoning
+        given = {
+            "model": options.model,
+            "system": options.system or None,
+            "output": output,
+            "max_tokens": options.max_tokens,
+            "temperature": options.temperature,
+            "reasoning": int(reasoning) if reasoning and reasoning.isdecimal() else reasoning,
+        }
+        self._defaults: dict[str, Any] = {name: value for name, value in given.items() if value is not None}
+        self._policy: dict[str, Any] = {
+            "retries": options.retries,
+            "max_cost": options.max_cost and options.max_cost.removeprefix("$"),
+            "tags": options.tags,
+            "queue": options.queue,
+        }
+        named = {str(model or options.model).partition(":")[0] for model in ledger.models}
+        # Submitting says what is wrong with the others.
+        self._providers = sorted(named.intersection(self._client.engine.providers.names()))
+
+    def rehearse(self) -> Exit:
+        estimate = self._estimate()
+        first = self._client.resolve(next(self._ledger.requests()), **self._defaults)
+        batch = self._purchase().batch(again=self._options.again)
+        if self._options.as_json:
+            costs = {name: as_number(getattr(estimate, name)) for name in ("likely_cost", "highest_cost")}
+            request = {name: getattr(first, name) for name in ("id", "provider", "model", "endpoint", "body")}
+            print_json({"estimate": asdict(estimate) | costs, "first": request, "batch": batch and batch.id})
+        else:
+            self._show_estimate(estimate, err=False)
+            say(f"The first request ({first.id}) would go to {first.provider} {first.endpoint}:", err=False)
+            print_json(first.body)
+        if batch:
+            say(f"These requests are batch {batch.id} ({batch.status}), so a run would buy nothing.")
+        elif (most := self._policy["max_cost"]) and (
+            estimate.highest_cost is None or estimate.highest_cost > float(most)
+        ):
+            raise Refused(f"--max-cost {most} would refuse this job. Lower --max-tokens, or raise it.")
+        return Exit.SUCCESS
+
+    def carry_out(self, destination: Destination) -> Exit:
+        purchase = self._purchase()
+        if self._options.again:
+            purchase.begin_round()
+        batches = [self._reattach(purchase.batch(again=self._options.again)) or self._buy(purchase.key)]
+        while retry := self._still_there(self._client.find_by_key(retry_key(batches[-1]))):
+            say(f"Taking in the answers of its retry, batch {retry.id}.")
+            batches.append(retry.resume())
+        if self._options.no_wait and not self._target.is_simulated:
+            return self._leave(batches[-1])
+        for batch in batches:
+            follow(self._target, batch, way_back=_WAY_BACK)
+        with parting_words(self._target, batches[0], _WAY_BACK):
+            code = self._deliver(batches, destination)
+        if self._target.is_local:
+            # Only now, so that retention cannot take a batch from under the run that came back for it.
+            self._client.sweep()
+        if batches[0].status != Status.GIVEN_UP:
+            purchase.close_round(batches[0])
+        return code
+
+    def _purchase(self) -> Purchase:
+        asked = self._defaults | {"output": json_schema_of(self._output)}
+        return Purchase(self._client, [self._ledger.digest, asked, list(map(self._origin, self._providers))])
+
+    def _origin(self, name: str) -> str | None:
+        """Answers from one server, such as a simulator, must not pass for another's."""
+        target = self._target
+        # An app's workers may take the address from an environment that this process does not share.
+        is_known = target.is_local or self._client.settings.providers.get(name, {}).get("base_url")
+        return self._client.provider(name).origin if is_known and not target.is_simulated else None
+
+    def _reattach(self, batch: Batch | None) -> Batch | None:
+        if batch := self._still_there(batch):
+            say(f"Found batch {batch.id} for these requests, from {from_now(batch.created_at)}.")
+            if not self._options.again:
+                say("Nothing is bought twice. For new answers, add --again.")
+            batch.resume()
+        return batch
+
+    def _still_there(self, batch: Batch | None) -> Batch | None:
+        if batch and self._target.is_simulated and (not batch.is_finished or batch.status == Status.GIVEN_UP):
+            say(f"The simulator that held batch {batch.id} has stopped, so that batch is dropped.")
+            batch.forget(force=True)
+            return None
+        return batch
+
+    def _buy(self, key: str) -> Batch:
+        estimate = self._estimate()
+        for name in self._providers:
+            self._target.check_provider(name)
+        self._show_estimate(estimate, err=True)
+        batch = self._client.submit(self._ledger.requests(), key=key, **self._defaults, **self._policy)
+        say(f"Batch {batch.id} is submitted. Ctrl-C is safe.")
+        return batch
+
+    def _estimate(self) -> Estimate:
+        return self._client.estimate(self._ledger.requests(), **self._defaults, **self._policy)
+
+    def _show_estimate(self, estimate: Estimate, *, err: bool) -> None:
+        size = f"{count(estimate.requests, 'request')} in {count(estimate.parts, 'part')}"
+        price = (
+            f"cost unknown, with no price for {', '.join(estimate.unpriced)}"
+            if estimate.unpriced
+            else f"about {dollars(estimate.likely_cost)}, at most {dollars(estimate.highest_cost)}"
+        )
+        say(f"Estimate: {size}, {estimate.input_tokens:,} tokens in; {price}.", err=err)
+        for warning in estimate.warnings:
+            warn(warning)
+        self._warned = estimate.warnings
+
+    def _leave(self, batch: Batch) -> Exit:
+        with parting_words(self._target, batch, _WAY_BACK):
+            self._target.move(batch)
+        if self._options.as_json:
+            print_json(summary_of(batch))
+        else:
+            click.echo(batch.id)
+        report_trouble(self._target, batch, self._warned)
+        if self._target.is_local and not batch.is_finished and any(p.state == "unsent" for p in batch.parts):
+            warn("Not every part could be sent yet, and the rest is sent only while a command waits.")
+        say("For the answers, run the same command without --no-wait. That buys nothing.")
+        return Exit.FAILED if batch.error else Exit.SUCCESS
+
+    def _deliver(self, batches: list[Batch], destination: Destination) -> Exit:
+        ledger, target, last = self._ledger, self._target, batches[-1]
+        for batch in batches:
+            if batch.has_results or (batch is batches[0] and any(later.has_results for later in batches)):
+                ledger.add_results(batch.results(output=self._output), is_retry=batch is not batches[0])
+        failures = ledger.failures()
+        failed = sum(group.number for group in failures)
+        answered = ledger.answers - failed
+        if ledger.answers:
+            destination.write(*ledger.table())
+            where = f" Wrote {destination.name}." if destination.path else ""
+            say(f"{answered:,} answered, {failed:,} failed.{where}", "yellow" if failed else "green")
+        else:
+            say(f"Batch {last.id} has no answers, so nothing was written.", "red")
+        for kind, number, first_id, message in failures:
+            say(f"  {number:,} {kind}, such as {first_id:.60}: {in_command_terms(message):.300}")
+        if cut := ledger.cut_answers:
+            warn(f"The token limit cut {count(cut, 'answer')} short. A higher --max-tokens makes a new job.")
+        report_cost(target, batches)
+        report_trouble(target, last, self._warned)
+        if last.status == Status.GIVEN_UP:
+            say("Running the same command again resumes the batch, and buys nothing twice.")
+        elif ledger.retryable or (last.status == Status.CANCELLED and not last.has_results):
+            say(f"`{target.command('retry', last.id)}` resends what could succeed; then run this again.")
+        if self._options.as_json and destination.path:
+            counts = {"total": ledger.rows, "succeeded": answered, "failed": failed}
+            counts["pending"] = ledger.rows - ledger.answers
+            print_json(summary_of(batches[0]) | {"counts": counts, "cost": as_number(total_cost(batches))})
+        return exit_for(last, answered, failed)

@@ -1,6 +1,7 @@
 """The job that every contender runs. It imports only Pydantic, so that it works in a peer's environment."""
 
 import random
+from functools import cache
 from typing import Literal
 
 from pydantic import BaseModel, Field
@@ -9,6 +10,9 @@ SYSTEM = "You triage support tickets. Read the ticket, and describe it in the gi
 MODELS = {"openai": "gpt-5-mini", "anthropic": "claude-haiku-4-5"}
 MAX_TOKENS = 1024
 INPUT_TOKENS, OUTPUT_TOKENS = 400, 380
+POLL_SECONDS = 1
+DIMENSIONS = 1536
+REJECTED, FAILS_ONCE = " [rejected]", " [fails once]"
 
 
 class Customer(BaseModel):
@@ -44,42 +48,65 @@ def _prose(seed, words):
 PROSE = _prose(1, 200_000)
 
 
-def text(number, size, shift=0):
+@cache
+def non_latin_prose():
+    """Cyrillic and Chinese characters, of two and three bytes."""
+    return PROSE.translate({ord("a") + n: (0x430, 0x4E00)[n % 2] + n for n in range(26)})
+
+
+def text(number, size, shift=0, prose=PROSE):
     """Neighbouring requests share no text, so a page of them cannot be deduplicated."""
     start = (number * 1511 + shift) % (len(PROSE) - size)
-    return PROSE[start : start + size]
+    return prose[start : start + size]
 
 
-def prompt(number):
-    return f"Ticket {number}: {text(number, 1000)}"
+def prompt(number, prose=PROSE):
+    return f"Ticket {number}: {text(number, 1000, 0, prose)}"
 
 
 def number_in(prompt_text):
     return int(prompt_text[7 : prompt_text.index(":")])
 
 
-def answer(number):
+def answer(number, prose=PROSE):
     return {
         "ticket": number,
         "category": "bug",
         "urgency": number % 5 + 1,
         "needs_human": number % 2 == 0,
-        "summary": text(number, 800, 500_000),
-        "customer": {"name": text(number, 20, 500_800), "plan": "team"},
+        "summary": text(number, 800, 500_000, prose),
+        "customer": {"name": text(number, 20, 500_800, prose), "plan": "team"},
         "actions": [
-            {"owner": "support", "description": text(number, 200, 500_820 + 200 * step)} for step in range(2)
+            {"owner": "support", "description": text(number, 200, 500_820 + 200 * step, prose)}
+            for step in range(2)
         ],
         "tags": ["export", "csv", "regression"],
     }
 
 
+def picture(number):
+    """100 KB that start as a PNG does, and compress as badly."""
+    return b"\x89PNG\r\n\x1a\n" + random.Random(number).randbytes(100_000)
+
+
 class Checker:
-    """Counts the results that are right: validated, on their own request, with their usage."""
+    """Counts the requests whose result is right: validated, its own, and with its usage."""
 
     def __init__(self):
-        self.right = 0
+        # A byte for each request, since a set of ids would show in the memory figures.
+        self._seen = bytearray()
 
-    def see(self, request_id, output, output_tokens):
-        self.right += (
-            type(output) is Triage and output.ticket == int(request_id) and output_tokens == OUTPUT_TOKENS
-        )
+    @property
+    def right(self):
+        return self._seen.count(1)
+
+    def see(self, request_id, output, output_tokens=OUTPUT_TOKENS):
+        number = int(request_id)
+        if type(output) is Triage and output.ticket == number and output_tokens == OUTPUT_TOKENS:
+            self.tick(number)
+
+    def tick(self, number):
+        """A request that is ticked twice is not right."""
+        if number >= len(self._seen):
+            self._seen.extend(bytes(number + 1))
+        self._seen[number] += 1

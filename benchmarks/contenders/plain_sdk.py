@@ -6,19 +6,17 @@ import time
 
 from benchmarks import workload
 from benchmarks.meter import contend
-from benchmarks.workload import MAX_TOKENS, MODELS, SYSTEM, Checker, Triage
+from benchmarks.workload import MAX_TOKENS, MODELS, POLL_SECONDS, SYSTEM, Checker, Triage
 
 if sys.argv[1] == "openai":
     import openai
-    import openai.resources
     from openai.lib._pydantic import to_strict_json_schema
 else:
     import anthropic
-    import anthropic.resources
 
 
-def on_openai(url, count, checker):
-    client = openai.OpenAI(base_url=f"{url}/openai/v1", api_key="sim-key")
+def on_openai(count, checker):
+    client = openai.OpenAI()
     form = {"type": "json_schema", "name": "Triage", "schema": to_strict_json_schema(Triage), "strict": True}
     shared = {"model": MODELS["openai"], "instructions": SYSTEM, "max_output_tokens": MAX_TOKENS}
     lines = [
@@ -36,7 +34,7 @@ def on_openai(url, count, checker):
     del lines
     batch = client.batches.create(input_file_id=file.id, endpoint="/v1/responses", completion_window="24h")
     while (batch := client.batches.retrieve(batch.id)).status != "completed":
-        time.sleep(0.2)
+        time.sleep(POLL_SECONDS)
     with client.files.with_streaming_response.content(batch.output_file_id) as download:
         for line in download.iter_lines():
             row = json.loads(line)
@@ -46,8 +44,8 @@ def on_openai(url, count, checker):
             checker.see(row["custom_id"], output, body["usage"]["output_tokens"])
 
 
-def on_anthropic(url, count, checker):
-    client = anthropic.Anthropic(base_url=f"{url}/anthropic", api_key="sim-key")
+def on_anthropic(count, checker):
+    client = anthropic.Anthropic()
     form = {"type": "json_schema", "schema": anthropic.transform_schema(Triage)}
     shared = {"model": MODELS["anthropic"], "system": SYSTEM, "max_tokens": MAX_TOKENS}
     batch = client.messages.batches.create(
@@ -64,7 +62,7 @@ def on_anthropic(url, count, checker):
         ]
     )
     while client.messages.batches.retrieve(batch.id).processing_status != "ended":
-        time.sleep(0.2)
+        time.sleep(POLL_SECONDS)
     for row in client.messages.batches.results(batch.id):
         message = row.result.message
         checker.see(
@@ -72,9 +70,9 @@ def on_anthropic(url, count, checker):
         )
 
 
-def run(vendor, url, count):
+def run(vendor, count):
     checker = Checker()
-    {"openai": on_openai, "anthropic": on_anthropic}[vendor](url, count, checker)
+    {"openai": on_openai, "anthropic": on_anthropic}[vendor](count, checker)
     return checker.right
 
 

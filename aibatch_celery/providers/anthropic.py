@@ -67,7 +67,7 @@ class Anthropic(HTTPProvider):
         if batch.source == "archived":
             raise Refusal(f"{self.name} no longer holds the results of {batch.id}.", code="archived")
         # Not `results_url`: it is absolute, so it would lead the key past a configured base URL.
-        yield from file_rows(self.download(f"{BATCHES}/{segment(batch.id)}/results"), _row, max_line_bytes)
+        return file_rows(self.download(f"{BATCHES}/{segment(batch.id)}/results"), _row, max_line_bytes)
 
     def cancel(self, batch_id: str) -> None:
         self.post_cancel(f"{BATCHES}/{segment(batch_id)}/cancel")

@@ -9,7 +9,7 @@ from tempfile import TemporaryFile
 from typing import Any
 
 from pydantic import Field
-from pydantic_core import from_json, to_json
+from pydantic_core import to_json
 
 from ..core.dialect import Dialect
 from ..core.errors import ConfigurationError, InvalidRequest, Outage, Refusal, Rejection
@@ -20,7 +20,7 @@ from .address import parse_address
 from .aws import AWS, AWSSettings
 from .faults import NO_ROOM, UNREADABLE, failure
 from .lines import answer, file_rows
-from .values import identifier, marked_name, token_in
+from .values import decoded, identifier, marked_name, token_in
 
 CONVERSE = "Converse"
 INVOKE = "InvokeModel"
@@ -201,7 +201,7 @@ class Bedrock(Account):
             error = {"message": str(rejection), "code": rejection.code}
             return Row("", to_json(error), (), None, failure(error, rejection.status))
         with suppress(*UNREADABLE):
-            reply = from_json(data)
+            reply = decoded(data)
             return answer("", to_json(reply), (), reply)
         raise self._unreadable()
 

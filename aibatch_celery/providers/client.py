@@ -6,7 +6,6 @@ from contextlib import suppress
 from typing import Any, ClassVar
 
 import httpx
-from pydantic_core import from_json
 
 from ..core.errors import Culprit, Outage, ProviderError, Refusal
 from ..core.provider import Stream
@@ -15,6 +14,7 @@ from .account import Account
 from .address import Address, from_environment, header_lines, merge_headers, parse_address, reveal
 from .faults import BAD_KEY, Action, complaint, error_type, retry_after
 from .links import Links, parse_link
+from .values import decoded
 from .wire import MAX_REDIRECTS, Secrets, chunks_of, exchange, origin_of, shared_transport
 
 READ_SECONDS = 120.0
@@ -149,7 +149,7 @@ class HTTPAccount(Account):
             raise self.error(response, error_body(response, secrets), action)
         data = b"".join(chunks_of(response, secrets))
         with suppress(ValueError):
-            return from_json(data) if data else None
+            return decoded(data) if data else None
         raise self.unreadable()
 
     def download(
@@ -217,6 +217,6 @@ def error_body(response: httpx.Response, secrets: Secrets) -> Any:
                 break
     response.close()
     try:
-        return secrets.scrub(from_json(data))
+        return secrets.scrub(decoded(bytes(data)))
     except ValueError:
         return secrets.scrub(data.decode(errors="replace").strip())

@@ -2,14 +2,14 @@
 
 import re
 import time
-from collections.abc import Mapping
-from email.utils import mktime_tz, parsedate_tz
+from collections.abc import Mapping, Sequence
 from typing import Any, Literal, NamedTuple, TypeAlias
 
 from pydantic_core import to_json
 
-from ..core.errors import Outage, OverQuota, ProviderError, Refusal, Rejection
+from ..core.errors import Culprit, Outage, OverQuota, ProviderError, Refusal, Rejection
 from ..core.failure import ErrorKind, Failure
+from .values import http_date
 
 Action: TypeAlias = Literal["create", "upload", "call", "other"]
 
@@ -30,6 +30,7 @@ _PASSING = re.compile(
     r"|deadline_exceeded|aborted",
     re.I,
 )
+_WIRE_ID = re.compile(r"\b[a-z0-9]{16}-[0-9]+\b")
 _GRPC_NAMES = {
     1: "CANCELLED", 2: "UNKNOWN", 3: "INVALID_ARGUMENT", 4: "DEADLINE_EXCEEDED", 5: "NOT_FOUND",
     7: "PERMISSION_DENIED", 8: "RESOURCE_EXHAUSTED", 9: "FAILED_PRECONDITION", 10: "ABORTED",
@@ -100,6 +101,11 @@ def failure(error: Any, status: int | None = None) -> Failure:
     return Failure(ErrorKind.ERRORED, message, code, bool(code and _PASSING.search(code)))
 
 
+def culprit_ids(message: str, code: str | None) -> Sequence[Culprit]:
+    """The requests whose wire ids a message names."""
+    return [Culprit(message, code, wire_id) for wire_id in dict.fromkeys(_WIRE_ID.findall(message))]
+
+
 def error_type(status: int, body: Any, action: Action) -> type[ProviderError]:
     """What an error status means for the call."""
     said = complaint(body).message
@@ -119,5 +125,5 @@ def retry_after(headers: Mapping[str, str]) -> float | None:
     for name, per_second in (("retry-after-ms", 1000), ("retry-after", 1)):
         if re.fullmatch(r"[0-9]{1,12}(\.[0-9]+)?", value := headers.get(name, "").strip()):
             return float(value) / per_second
-    date = parsedate_tz(headers.get("retry-after", ""))
-    return max(0.0, mktime_tz(date) - time.time()) if date and date[0] <= 9999 else None
+    date = http_date(headers.get("retry-after", ""))
+    return None if date is None else max(0.0, date - time.time())

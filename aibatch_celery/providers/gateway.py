@@ -2,17 +2,18 @@
 
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
-from pydantic_core import to_json
+from pydantic_core import from_json, to_json
 
-from ..core.errors import Outage, ProviderError
+from ..core.checks import merged
+from ..core.errors import Culprit, Outage, ProviderError
 from ..core.provider import Frame, Job, Limits, ProviderBatch, RemoteState, Row, Stream
 from ..core.request import Json
 from .account import create_fields
 from .base import HTTPProvider
-from .faults import CANCELLED, EXPIRED, Action, complaint, failure
+from .faults import CANCELLED, EXPIRED, Action, complaint, culprit_ids, failure
 from .lines import answer, file_rows
 from .values import count, identifier, marked_name, timestamp
 from .wire import whole
@@ -62,6 +63,8 @@ class Gateway(HTTPProvider):
             "ai-language-model-specification-version": "4",
             "ai-language-model-streaming": "false",
         }
+        if "providerOptions" in options:  # They limit who may see the prompt, so they hold here too.
+            body = to_json(merged({"providerOptions": options["providerOptions"]}, from_json(body)))
         return self.post_request(endpoint, body, options, headers)
 
     def error_type(self, status: int, body: Any, action: Action) -> type[ProviderError]:
@@ -69,6 +72,9 @@ class Gateway(HTTPProvider):
         if status == 422 and action == "create" and _KEY_REUSED.search(str(body)):
             return Outage
         return super().error_type(status, body, action)
+
+    def culprits(self, message: str, code: str | None) -> Sequence[Culprit]:
+        return culprit_ids(message, code)
 
     def describe(self, data: Any) -> ProviderBatch:
         counts = data.get("requestCounts") or {}
@@ -90,6 +96,7 @@ class Gateway(HTTPProvider):
             billed=None if state == "running" or succeeded is None else succeeded > 0,
             error_message=message,
             error_code=code,
+            culprits=self.culprits(message or "", code),
             webhook_secret=job.get("webhookSigningSecret"),
         )
 

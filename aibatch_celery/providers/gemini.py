@@ -2,13 +2,14 @@
 
 import re
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from typing import Any
 
 from pydantic import NonNegativeInt
 from pydantic_core import to_json
 
 from ..core.dialect import Dialect
-from ..core.errors import Culprit
+from ..core.errors import Culprit, Refusal, Rejection
 from ..core.provider import Frame, Job, Limits, Listing, ProviderBatch, RemoteState, Row
 from ..core.request import Json, Kind
 from .account import create_fields
@@ -151,6 +152,9 @@ class Gemini(HTTPProvider):
         self.remove(_path("files", upload))
 
     def delete(self, batch: ProviderBatch) -> None:
+        if isinstance(batch.source, str):
+            with suppress(Rejection, Refusal):  # The Files API can find a result file's name too long.
+                self.remove(_path("files", batch.source))
         self.remove(_path("batches", batch.id))
 
     def call(self, model: str, endpoint: str, body: bytes, options: Json) -> Row:

@@ -1,6 +1,7 @@
 """Turns result files and pages into rows. This runs for every request, so it does little."""
 
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
 from typing import Any, TypeAlias
 
 from pydantic_core import from_json, to_json
@@ -8,6 +9,7 @@ from pydantic_core import from_json, to_json
 from ..core.failure import ErrorKind, Failure
 from ..core.provider import Row
 from .faults import UNREADABLE, failure
+from .values import decoded, mended
 
 RowReader: TypeAlias = Callable[[Any, bytes], Row]
 """Makes a row from a decoded line and its bytes. It may raise on a shape that it does not know."""
@@ -15,6 +17,8 @@ RowReader: TypeAlias = Callable[[Any, bytes], Row]
 EXCERPT_BYTES = 4096
 
 _UNDECODABLE = Failure(ErrorKind.INVALID, "The vendor's result line could not be decoded.")
+# `Row(...)` runs a Python function, which takes twice as long.
+_new = tuple.__new__
 
 
 def file_rows(chunks: Iterable[bytes], read: RowReader, max_line_bytes: int) -> Iterator[Row]:
@@ -25,12 +29,12 @@ def file_rows(chunks: Iterable[bytes], read: RowReader, max_line_bytes: int) -> 
                 yield _too_long(line, max_line_bytes)
                 continue
             try:
-                row = read(from_json(line), line)
+                row = read(from_json(line, cache_strings="keys"), line)
             except UNREADABLE:
                 if line.strip():
-                    yield _invalid(line, _UNDECODABLE)
+                    yield _second_reading(line, read)
                 continue
-            yield row if type(row[0]) is str else _invalid(line, _UNDECODABLE)
+            yield row if type(row[0]) is str else _invalid(line)
 
 
 def page_rows(items: Iterable[Any], read: RowReader, max_line_bytes: int) -> Iterator[Row]:
@@ -43,8 +47,16 @@ def page_rows(items: Iterable[Any], read: RowReader, max_line_bytes: int) -> Ite
         try:
             row = read(item, line)
         except UNREADABLE:
-            row = _invalid(line, _UNDECODABLE)
-        yield row if type(row[0]) is str else _invalid(line, _UNDECODABLE)
+            row = _invalid(line)
+        yield row if type(row[0]) is str else _invalid(line)
+
+
+def _second_reading(line: bytes, read: RowReader) -> Row:
+    with suppress(*UNREADABLE):
+        sound = mended(line)
+        if type((row := read(from_json(sound), sound)).wire_id) is str:
+            return row
+    return _invalid(line)
 
 
 def _split(chunks: Iterable[bytes], enough: int) -> Iterator[list[bytes]]:
@@ -65,13 +77,14 @@ def _split(chunks: Iterable[bytes], enough: int) -> Iterator[list[bytes]]:
         yield [b"".join(pieces)]
 
 
-def _invalid(line: bytes, why: Failure) -> Row:
-    return Row(None, line[:EXCERPT_BYTES], (), None, why)
+def _invalid(line: bytes) -> Row:
+    """The whole line is kept, since it may have been paid for."""
+    return Row(None, line, (), None, _UNDECODABLE)
 
 
 def _too_long(line: bytes, limit: int) -> Row:
     message = f"The vendor's result line is over {limit:,} bytes. Raise aibatch_max_line_bytes to read it."
-    return _invalid(line, Failure(ErrorKind.INVALID, message, "line_too_long"))
+    return Row(None, line[:EXCERPT_BYTES], (), None, Failure(ErrorKind.INVALID, message, "line_too_long"))
 
 
 def openai_row(line: Any, raw: bytes) -> Row:
@@ -80,9 +93,9 @@ def openai_row(line: Any, raw: bytes) -> Row:
     response = line.get("response") or {}
     body, status = response.get("body"), response.get("status_code") or 200
     if type(body) is dict and status == 200 and not error and not body.get("error"):
-        return Row(wire_id, raw, ("response", "body"), body, None)
+        return _new(Row, (wire_id, raw, ("response", "body"), body, None))
     if isinstance(body, str) and body.startswith("{"):  # OGX and Mistral can hold JSON in a string.
-        body = response["body"] = from_json(body)
+        body = response["body"] = decoded(body.encode())
         raw = to_json(line)
     if not 200 <= status < 300:
         if body:
@@ -99,4 +112,4 @@ def answer(wire_id: Any, raw: bytes, path: tuple[str, ...], body: Any) -> Row:
     """The row of a request that ran."""
     if type(body) is not dict:
         raise TypeError("not a body")
-    return Row(wire_id, raw, path, body, None)
+    return _new(Row, (wire_id, raw, path, body, None))

@@ -7,12 +7,12 @@ from typing import Any
 
 from pydantic_core import from_json, to_json
 
-from ..core.errors import Culprit, Outage, ProviderError
+from ..core.errors import Culprit, Outage, ProviderError, Rejection
 from ..core.provider import Job, Limits, Listing, ProviderBatch, Row
 from ..core.request import Json
 from .account import OPAQUE, create_fields
 from .base import HTTPProvider
-from .faults import Action, complaint
+from .faults import Action, complaint, culprit_ids
 from .file_batches import openai_batch
 from .lines import openai_row, page_rows
 from .values import fingerprint, identifier, segment
@@ -20,7 +20,7 @@ from .values import fingerprint, identifier, segment
 LIST_PAGE_SIZE = 100
 RESULTS_PAGE_SIZE = 500
 
-_WIRE_ID = re.compile(r"\b[a-z0-9]{16}-[0-9]+\b")
+_FLAGGED = re.compile(r"moderation|flagged", re.I)
 _UPSTREAM_QUOTA = re.compile(r"quota|concurrent|rate.limit|enqueued|token_limit_exceeded", re.I)
 
 
@@ -121,11 +121,13 @@ class OpenRouter(HTTPProvider):
         return super().call(model, endpoint, body, options)
 
     def error_type(self, status: int, body: Any, action: Action) -> type[ProviderError]:
+        if status == 403 and action == "call" and _FLAGGED.search(complaint(body).message):
+            return Rejection  # It is about this one prompt, not the key.
         # The results of an unpaid batch are held back until credit is added.
         return Outage if status == 402 and action == "other" else super().error_type(status, body, action)
 
     def culprits(self, message: str, code: str | None) -> Sequence[Culprit]:
-        return [Culprit(message, code, wire_id) for wire_id in dict.fromkeys(_WIRE_ID.findall(message))]
+        return culprit_ids(message, code)
 
     def describe(self, data: Any) -> ProviderBatch:
         batch = openai_batch(data)

@@ -2,16 +2,33 @@
 
 import re
 from datetime import UTC, datetime
+from email.utils import mktime_tz, parsedate_tz
 from hashlib import blake2b
 from typing import Any
 from urllib.parse import quote
 
-from pydantic_core import to_json
+from pydantic_core import from_json, to_json
 
 from ..core.errors import Refusal
 from ..core.request import Json
 
 _MARK = re.compile(r"aibatch-([a-z0-9]{16})\b")
+# Escapes that are sound are matched too, so that nothing inside one is taken for the start of another.
+_ESCAPE = re.compile(rb"\\\\|\\ud[89ab]..\\ud[c-f]..|(\\ud[89a-f][0-9a-f]{2})", re.I)
+
+
+def mended(data: bytes) -> bytes:
+    """JSON with U+FFFD for each half character, which a model leaves when it stops between two tokens."""
+    text = data.decode(errors="replace").encode()
+    return _ESCAPE.sub(lambda escape: rb"\ufffd" if escape[1] else escape[0], text)
+
+
+def decoded(data: bytes) -> Any:
+    """A reply that may hold answers: half a character in one must not cost them all."""
+    try:
+        return from_json(data)
+    except ValueError:
+        return from_json(mended(data))
 
 
 def timestamp(value: Any) -> float | None:
@@ -25,6 +42,11 @@ def timestamp(value: Any) -> float | None:
     except ValueError:
         return None
     return (moment if moment.tzinfo else moment.replace(tzinfo=UTC)).timestamp()
+
+
+def http_date(header: str) -> float | None:
+    date = parsedate_tz(header)
+    return mktime_tz(date) if date and date[0] <= 9999 else None
 
 
 def count(value: Any) -> int | None:

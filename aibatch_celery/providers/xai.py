@@ -5,6 +5,8 @@ import time
 from collections.abc import Iterator, Sequence
 from typing import Any
 
+import httpx
+
 from ..core.errors import Culprit, Refusal
 from ..core.failure import Failure
 from ..core.provider import Frame, Job, Limits, Listing, ProviderBatch, RemoteState, Row
@@ -12,10 +14,11 @@ from ..core.request import Json, Kind
 from .account import OPAQUE, create_fields
 from .base import HTTPProvider
 from .either import Either
-from .faults import failure
+from .faults import Action, failure
 from .file_batches import culprit_line, line_frame
 from .lines import answer, page_rows
-from .values import identifier, marked_name, segment, timestamp, token_in
+from .values import http_date, identifier, marked_name, segment, timestamp, token_in
+from .wire import Secrets
 
 MIXED = "mixed"
 """The endpoint of a batch as a whole, which can hold text and images together."""
@@ -49,6 +52,13 @@ class XAI(HTTPProvider):
         "/v1/videos/extensions": OPAQUE,
         MIXED: Either("chat.XAI", _dialect_of),
     }
+
+    _vendor_time: float | None = None
+    """Of the latest reply. Expiry is a date and no status, and our own clock may be wrong."""
+
+    def decode(self, response: httpx.Response, secrets: Secrets, action: Action) -> Any:
+        self._vendor_time = http_date(response.headers.get("Date", ""))
+        return super().decode(response, secrets, action)
 
     def default_endpoint(self, kind: Kind, model: str) -> str | None:
         return MIXED if kind == "text" and not model else super().default_endpoint(kind, model)
@@ -117,7 +127,7 @@ class XAI(HTTPProvider):
             state = "cancelled"
         elif loaded and not counts.get("num_pending"):
             state = "completed"
-        elif expires_at and expires_at < time.time():
+        elif expires_at and expires_at < (self._vendor_time or time.time()):
             state = "expired"
         return ProviderBatch(
             id=identifier(data["batch_id"]),

@@ -1,10 +1,45 @@
 import threading
+from functools import cache
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
+from botocore.loaders import create_loader
 
 from aibatch_celery.providers.registry import build_provider
 from aibatch_celery.testing.simulator import Simulator
+from tests.support.world import World
+
+shared_loader = cache(create_loader)
+
+
+class VendorWorld(World):
+    """Bedrock, which needs the socket, takes jobs of any size here."""
+
+    def __init__(self, **settings):
+        super().__init__(on_socket=True, providers={"bedrock": {"min_requests": 1}}, **settings)
+        self.sim.bedrock_minimum = 1
+        for name in self.providers.keys() - {"bedrock"}:
+            self.providers[name]["transport"] = self.sim.transport
+
+    def configure(self, name, **settings):
+        self.providers[name].update(settings)
+        self.restart()
+
+
+@pytest.fixture(autouse=True)
+def _read_aws_models_once(monkeypatch):
+    monkeypatch.setattr("botocore.session.create_loader", shared_loader)
+
+
+@pytest.fixture
+def make_world():
+    return VendorWorld
+
+
+@pytest.fixture
+def world():
+    with VendorWorld() as made:
+        yield made
 
 
 @pytest.fixture

@@ -1,5 +1,6 @@
 """Reading result lines. The lines are made up from the vendors' docs."""
 
+import json
 import tracemalloc
 from itertools import chain, pairwise, repeat
 
@@ -61,6 +62,14 @@ def test_json_of_any_shape_gives_exactly_one_storable_row(line):
     row = read(line)
     assert row.wire_id is None or row.wire_id == line["custom_id"]
     assert row.body is None or isinstance(row.body, dict)
+
+
+@given(st.lists(st.sampled_from(["\ud83d", "\ude42", "\\", "\\ud83d", "u", "é", '"'])).map("".join))
+def test_only_half_characters_are_replaced_in_an_answer(text):
+    line = json.dumps({"custom_id": "r1", "response": {"body": {"text": text}}}).encode()
+    (row,) = file_rows([line], openai_row, MAX_LINE)
+    assert_storable(row)
+    assert row.body["text"] == text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
 
 
 def test_a_huge_line_is_skipped_in_flat_memory_and_the_rest_goes_on():

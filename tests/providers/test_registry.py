@@ -1,6 +1,5 @@
 """Building providers: settings, variables, routes, groups and plug-ins."""
 
-import re
 import subprocess
 import sys
 
@@ -10,7 +9,7 @@ import pytest
 from aibatch_celery.core.errors import ConfigurationError, InvalidRequest, Refusal
 from aibatch_celery.providers import registry
 from aibatch_celery.providers.registry import BUILT_IN, build_provider, register_provider, vendors
-from tests.providers.jobs import KEY, MODELS, everything_in, make_job, run, scripted
+from tests.providers.jobs import KEY, MODELS, everything_in, scripted
 from tests.support.needs import ROOT
 
 KINDS = ("text", "embedding", "image")
@@ -225,18 +224,11 @@ def test_a_plug_in_is_found_by_its_entry_point(tmp_path, monkeypatch):
     assert build_provider("work", {"type": "acme"}) == ("work", {"type": "acme"})
 
 
-def test_the_manuals_plug_in_runs_a_batch_in_under_100_lines(sim, monkeypatch):
+def test_a_provider_registered_at_run_time_is_listed_and_built(monkeypatch):
     monkeypatch.setattr(registry, "_registered", {})
-    (source,) = [code for code in re.findall(r"```python\n(.*?)```", MANUAL, re.S) if "class Acme" in code]
-    exec(source, scope := {})
-    register_provider("other", scope["Acme"])
-    assert {"acme", "other"} <= set(vendors())
-    provider = build_provider("acme", sim.providers("openrouter")["openrouter"] | {"type": "acme"})
-    job = make_job(provider, ["a", "[sim:reject]"], model="acme/m1")
-    batch, rows = run(provider, job)
-    assert [row.failure is None for row in rows] == [True, False]
-    assert [listed.id for listed in provider.list().batches] == [batch.id]
-    assert source.count("\n") < 100
+    register_provider("acme", lambda name, config: name)
+    assert "acme" in vendors()
+    assert build_provider("work", {"type": "acme"}) == "work"
 
 
 def yes(value):

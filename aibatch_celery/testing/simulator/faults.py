@@ -60,14 +60,14 @@ class Fault:
 class Faults:
     def __init__(self) -> None:
         self._lock = threading.Lock()
-        self._planned: list[Fault] = []
+        self.planned: list[Fault] = []
         self._rate = 0.0
         self._random = random.Random(0)
 
     def add(self, fault: Fault) -> None:
         with self._lock:
             if fault.times != 0:
-                self._planned.append(fault)
+                self.planned.append(fault)
 
     def at_random(self, rate: float, seed: int) -> None:
         with self._lock:
@@ -75,14 +75,14 @@ class Faults:
 
     def clear(self) -> None:
         with self._lock:
-            self._planned, self._rate = [], 0.0
+            self.planned, self._rate = [], 0.0
 
     def take(self, vendor: str, operations: Collection[str]) -> Fault | None:
         with self._lock:
-            for fault in self._planned:
+            for fault in self.planned:
                 if fault.operation in operations and fault.vendor in (None, vendor):
                     if fault.times == 1:
-                        self._planned.remove(fault)
+                        self.planned.remove(fault)
                     elif fault.times is not None:
                         fault.times -= 1
                     return fault

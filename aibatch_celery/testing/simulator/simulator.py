@@ -51,7 +51,7 @@ class Simulator(Account):
         self.s3_endpoint = s3_endpoint
         self.vendors: dict[str, Vendor] = {name: vendor(self) for name, vendor in VENDORS.items()}
         self.calls: list[LoggedCall] = []
-        self.transport = Transport(self._handle)
+        self.transport = Transport(self.handle)
         self._faults = Faults()
         self._server: Server | None = None
 
@@ -59,7 +59,7 @@ class Simulator(Account):
         """Start listening. Use it in a `with` block, or call `stop()`."""
         if self._server:
             raise RuntimeError(f"The simulator is already serving at {self.url}.")
-        self._server = Server(host, port, self._handle)
+        self._server = Server(host, port, self.handle)
         return self
 
     def stop(self) -> None:
@@ -108,6 +108,11 @@ class Simulator(Account):
         """Strike this share of calls with a 5xx, a hang-up or a cut download."""
         self._faults.at_random(rate, seed)
 
+    @property
+    def pending_faults(self) -> list[Fault]:
+        """The injected faults that have yet to strike."""
+        return self._faults.planned.copy()
+
     def clear_faults(self) -> None:
         self._faults.clear()
 
@@ -135,7 +140,8 @@ class Simulator(Account):
             batch.notified = webhooks.send(delivery)
         return sum(batch.notified for batch, _ in pending)
 
-    def _handle(self, call: Call, sleep: Callable[[float], None]) -> Reply:
+    def handle(self, call: Call, sleep: Callable[[float], None]) -> Reply:
+        """Answer one call, from the socket or the transport."""
         if (call.vendor, call.path) == ("_sim", "/billed"):
             return json_reply(dict(self.billed))
         vendor = self.vendors.get(call.vendor)

@@ -30,7 +30,7 @@ class AIBatch:
         celery.conf.update(app.config.get_namespace("AIBATCH_", trim_namespace=False))
         # A bad setting stops the factory here, and not the first request.
         settings_of(celery)
-        celery.aibatch_flask_app = app  # type: ignore[attr-defined]
+        celery.aibatch_flask_app = app  # type: ignore[union-attr]
         app.extensions.setdefault("celery", celery)
         app.extensions["aibatch"] = setup(celery)
         app.cli.add_command(_command)

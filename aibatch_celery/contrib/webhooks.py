@@ -118,7 +118,7 @@ class _Answer(Exception):
 
 
 def receive(client: Client, provider: str, headers: Mapping[str, str], body: bytes) -> Reply:
-    """Handle one delivery for the provider of this name. Read no more than `MAX_BODY_BYTES + 1` for `body`."""
+    """Handle one delivery for the provider of this name. Read at most `MAX_BODY_BYTES + 1` of `body`."""
     config = client.settings.providers.get(provider, {})
     vendor = config.get("type") or provider
     if vendor not in SENDERS:

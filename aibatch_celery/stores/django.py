@@ -1,4 +1,4 @@
-"""A store in a Django project's own database. It works on Django's connection, in the caller's transaction."""
+"""A store in a Django project's own database, on Django's connection and in the caller's transaction."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, nullcontext, suppress

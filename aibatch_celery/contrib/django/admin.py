@@ -39,10 +39,10 @@ class BatchAdmin(admin.ModelAdmin):  # type: ignore[type-arg]
         return False
 
     def has_cancel_permission(self, request: HttpRequest) -> bool:
-        return request.user.has_perm("aibatch.cancel_batch")
+        return _may(request, "cancel")
 
     def has_resume_permission(self, request: HttpRequest) -> bool:
-        return request.user.has_perm("aibatch.resume_batch")
+        return _may(request, "resume")
 
     def get_urls(self) -> list[URLPattern]:
         def route(pattern: str, name: str, view: Callable[..., HttpResponse], *methods: str) -> URLPattern:
@@ -136,6 +136,11 @@ class BatchAdmin(admin.ModelAdmin):  # type: ignore[type-arg]
     def _note(self, request: HttpRequest, batch: Batch, deed: str) -> None:
         self.log_change(request, models.Batch(pk=batch.id), f"{deed.capitalize()}.")
         self.message_user(request, f"Batch {batch.id} was {deed}.", messages.SUCCESS)
+
+
+def _may(request: HttpRequest, verb: str) -> bool:
+    user: Any = request.user
+    return bool(user.has_perm(f"aibatch.{verb}_batch"))
 
 
 def _is_cancellable(batch: Batch) -> bool:

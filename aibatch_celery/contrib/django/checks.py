@@ -40,8 +40,8 @@ def _check_all_are_read(app: Celery) -> Iterator[checks.CheckMessage]:
         if re.match("CELERY_AI_?BATCH|AIBATCH_", name) and not is_read:
             yield checks.Error(
                 f"The setting {name} has no effect.",
-                'Start its name with CELERY_AIBATCH_, and call app.config_from_object("django.conf:settings", '
-                'namespace="CELERY").',
+                "Start its name with CELERY_AIBATCH_, and call "
+                'app.config_from_object("django.conf:settings", namespace="CELERY").',
                 id="aibatch.E003",
             )
 

@@ -5,7 +5,7 @@ from typing import Any
 from django.db import models
 
 
-class NameField(models.CharField):  # type: ignore[type-arg]
+class NameField(models.CharField):
     """Compares byte by byte, whatever the database's own collation."""
 
     def db_type(self, connection: Any) -> str | None:

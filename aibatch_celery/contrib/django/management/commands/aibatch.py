@@ -1,13 +1,12 @@
 import argparse
-import sys
 from contextlib import redirect_stderr, redirect_stdout
+from io import BytesIO, TextIOWrapper
 from typing import Any
 
 from django.core.management.base import BaseCommand, CommandError, CommandParser
 
 from .....api import current
 from .....cli import main
-from .....core.errors import ConfigurationError
 
 
 class Command(BaseCommand):
@@ -31,16 +30,28 @@ class Command(BaseCommand):
         main(args=["--help"], prog_name=f"{prog_name} {subcommand}", standalone_mode=False)
 
     def handle(self, *args: str, **options: Any) -> None:
-        try:
-            client = current()
-        except ConfigurationError as error:
-            raise CommandError(error) from None
-        stdout, stderr = options.get("stdout") or sys.stdout, options.get("stderr") or sys.stderr
-        try:
-            with redirect_stdout(stdout), redirect_stderr(stderr):
-                main(args=self._typed or list(args), prog_name="manage.py aibatch", obj=client)
-        except SystemExit as stop:
-            if stop.code and self._typed is not None:
-                raise
-            if stop.code:
-                raise CommandError(f"aibatch exited with status {stop.code}.") from None
+        if self._typed is not None:
+            if status := _run(self._typed):
+                raise SystemExit(status)
+            return
+        # Some output is written as bytes, which a caller's StringIO would refuse.
+        output, errors = (TextIOWrapper(BytesIO(), "utf-8") for _ in range(2))
+        with redirect_stdout(output), redirect_stderr(errors):
+            status = _run(list(args))
+        self.stdout.write(_text(output), ending="")
+        if status:
+            raise CommandError(_text(errors) or f"aibatch exited with status {status}.", returncode=status)
+        self.stderr.write(_text(errors), ending="")
+
+
+def _run(words: list[str]) -> int:
+    try:
+        main(args=words, prog_name="manage.py aibatch", obj=current())
+    except SystemExit as stop:
+        return int(stop.code or 0)
+    return 0
+
+
+def _text(captured: TextIOWrapper) -> str:
+    captured.seek(0)
+    return captured.read()

@@ -1,0 +1,3 @@
+from helpdesk import create_app
+
+celery_app = create_app().extensions["celery"]

@@ -1,0 +1,1 @@
+"""The Django project of these tests, and of the workers that they start."""

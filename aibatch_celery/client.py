@@ -110,7 +110,7 @@ class Client:
         engine = self.engine
         record, source, max_parts = self._job(engine, requests, options)
         submitting.store_template(engine, record, source, max_parts)
-        return step_of_template(self.app, record)
+        return step_of_template(self.app, record, options)
 
     def resolve(self, request: Any, **defaults: Unpack[RequestDefaults]) -> ResolvedRequest:
         """Exactly what would be sent for one request. It needs no store, key or network."""

@@ -2,10 +2,10 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import asdict
-from datetime import timedelta
+from datetime import datetime, timedelta
 from typing import Any
 
-from celery import Celery
+from celery import Celery, Task
 from celery.exceptions import Ignore
 from kombu.utils import json
 
@@ -14,7 +14,7 @@ from .core import errors
 from .core.output import Output
 from .core.record import Record
 from .core.tools import describe_tools
-from .engine import copying, submitting
+from .engine import copying, records, submitting
 from .engine.context import Engine
 from .engine.names import new_batch_id
 from .options import defaults_in, new_record
@@ -28,8 +28,12 @@ _NOT_SHOWN = {"argsrepr": "(...)", "kwargsrepr": "{...}"}
 _NOT_CARRIED_ON = ("expires", "time_limit", "soft_time_limit", "retries", "eta", "countdown")
 
 
-def step_of_template(app: Celery, template: Record) -> Any:
-    return app.signature(STEP_TASK, kwargs={"template": template.id}, immutable=True)
+def step_of_template(app: Celery, template: Record, options: Mapping[str, Any]) -> Any:
+    kwargs: dict[str, Any] = {"template": template.id}
+    if template.policy.deadline and not isinstance(options["deadline"], datetime):
+        # A span of time counts from each start of the step, which may be days after this call.
+        kwargs["options"] = json.dumps({"deadline": template.policy.deadline - template.created_at})
+    return app.signature(STEP_TASK, kwargs=kwargs, immutable=True)
 
 
 def step_after_task(app: Celery, options: Mapping[str, Any]) -> Any:
@@ -39,15 +43,21 @@ def step_after_task(app: Celery, options: Mapping[str, Any]) -> Any:
         portable["output"] = Output.of(portable["output"]).dump()
     if "tools" in portable:
         portable["tools"] = [asdict(tool) for tool in describe_tools(portable["tools"])]
-    for name, value in portable.items():
-        if isinstance(value, timedelta):
-            portable[name] = value.total_seconds()
     try:
-        return app.signature(STEP_TASK, kwargs={"options": json.dumps(portable)}, options=dict(_NOT_SHOWN))
+        text = json.dumps({name: _portable(value) for name, value in portable.items()})
     except TypeError as error:
         raise errors.InvalidRequest(
             f"The options of a step without requests must be JSON: {error}."
         ) from None
+    return app.signature(STEP_TASK, kwargs={"options": text}, options=dict(_NOT_SHOWN))
+
+
+def _portable(value: Any) -> Any:
+    if isinstance(value, list | tuple | set | frozenset):
+        return [_portable(item) for item in value]
+    if isinstance(value, Task):
+        return value.s()
+    return value.total_seconds() if isinstance(value, timedelta) else value
 
 
 def register_steps(app: Celery, engine_of: Callable[[], Engine]) -> None:
@@ -80,7 +90,10 @@ def _submit(
     if template_id:
         template = submitting.use_template(engine, template_id)
         record, source = _record_like(engine, template), copying.source_of(engine, template)
+        if "deadline" in options:
+            record.policy.deadline = record.created_at + options["deadline"]
     else:
+        _check_handed_over(engine, requests)
         if "output" in options:
             options["output"] = Output.load(options["output"], engine.task_packages())
         record, defaults = new_record(app, engine, options), defaults_in(options)
@@ -94,6 +107,18 @@ def _submit(
         callback.id = callback_id("step", task.request.id)
         record.controls.callbacks.append(callback)
     return Batch(app, engine, submitting.submit(engine, record, source, options.get("max_parts")))
+
+
+def _check_handed_over(engine: Engine, requests: Any) -> None:
+    """After another step, or as a callback, it is handed batch ids, which would be bought as prompts."""
+    if requests is None:
+        raise errors.InvalidRequest("This step has no requests, and no task before it returned any.")
+    first = requests[0] if isinstance(requests, list) and requests else requests
+    if records.is_batch_id(first) and engine.store.get(records.PREFIX + first):
+        raise errors.InvalidRequest(
+            f"This step was handed the id of batch {first}, not requests. "
+            "Put a task before it that reads that batch and returns the next requests."
+        )
 
 
 def _record_like(engine: Engine, template: Record) -> Record:

@@ -1,13 +1,15 @@
 """Waiting for a batch with progress on standard error, and saying how it came out."""
 
+import threading
 import time
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, nullcontext, suppress
+from copy import copy
 from decimal import Decimal
 
 import click
 
-from .. import Batch, Status
+from .. import AIBatchError, Batch, Status
 from .describing import obstacle
 from .exits import Exit
 from .target import Target
@@ -22,13 +24,11 @@ def follow(target: Target, batch: Batch, *, way_back: str) -> None:
         return
     for name in {part.provider for part in batch.parts}:
         target.check_provider(name)
-    with parting_words(target, batch, way_back), _progress(batch) as redraw:
-        pause, told = _FIRST_PAUSE, None
-        while not target.move(batch).is_finished:
-            redraw(None if (reason := obstacle(target, batch)) == told else reason)
-            told = reason
+    with parting_words(target, batch, way_back), _progress(target, batch):
+        for pause in _pauses():
+            if target.move(batch).is_finished:
+                return
             time.sleep(pause)
-            pause = min(pause * 1.2, _LONGEST_PAUSE)
 
 
 @contextmanager
@@ -77,33 +77,53 @@ def exit_for(batch: Batch, answered: int, failed: int) -> Exit:
     return Exit.SOME_FAILED if failed else Exit.SUCCESS
 
 
+def _pauses() -> Iterator[float]:
+    pause = _FIRST_PAUSE
+    while True:
+        yield pause
+        pause = min(pause * 1.2, _LONGEST_PAUSE)
+
+
 @contextmanager
-def _progress(batch: Batch) -> Iterator[Callable[[str | None], None]]:
+def _progress(target: Target, batch: Batch) -> Iterator[None]:
+    """Drawn by a thread of its own, since one turn of a batch can keep this one busy for minutes."""
+    ended = threading.Event()
+
+    def sightings() -> Iterator[Batch]:
+        seen = copy(batch)
+        for pause in _pauses():
+            yield seen
+            if ended.wait(pause):
+                break
+            with suppress(AIBatchError):  # The waiting thread meets the same error, and reports it.
+                seen.refresh()
+        target.client.engine.store.end_thread()
+
+    drawer = threading.Thread(target=_draw, args=(target, sightings()), daemon=True)
+    drawer.start()
+    try:
+        yield
+    finally:
+        ended.set()
+        drawer.join()
+
+
+def _draw(target: Target, sightings: Iterator[Batch]) -> None:
     """A bar in a terminal. In a log, a line for each change."""
     from rich.progress import BarColumn, Progress, SpinnerColumn, TextColumn, TimeElapsedColumn
 
     screen = console(stderr=True)
     columns = SpinnerColumn(), BarColumn(24), TextColumn("{task.description}"), TimeElapsedColumn()
-    display = Progress(
-        *columns, console=screen, transient=True, refresh_per_second=5, disable=not screen.is_interactive
-    )
-    bar, shown = display.add_task(""), ""
-
-    def redraw(reason: str | None) -> None:
-        nonlocal shown
-        counts = batch.counts
-        failed = f", {counts.failed:,} failed" if counts.failed else ""
-        line = f"{batch.status}: {counts.done:,} of {counts.total:,} done{failed}"
-        display.update(bar, description=line, total=counts.total or None, completed=counts.done)
-        if line != shown and not screen.is_interactive:
-            say(line)
-        if reason:
-            screen.print(f"Waiting: {printable(reason)}", markup=False, emoji=False, style="yellow")
-        shown = line
-
-    redraw(None)
-    if not screen.is_interactive:
-        yield redraw
-        return
-    with display:
-        yield redraw
+    display = Progress(*columns, console=screen, transient=True, refresh_per_second=5)
+    bar, last_line, last_reason = display.add_task(""), "", None
+    with display if screen.is_interactive else nullcontext():
+        for batch in sightings:
+            counts, reason = batch.counts, obstacle(target, batch)
+            failed = f", {counts.failed:,} failed" if counts.failed else ""
+            line = f"{batch.status}: {counts.done:,} of {counts.total:,} done{failed}"
+            display.update(bar, description=line, total=counts.total or None, completed=counts.done)
+            if line != last_line and not screen.is_interactive:
+                say(line)
+            if reason and reason != last_reason:
+                screen.print(f"Waiting: {printable(reason)}", markup=False, emoji=False, style="yellow")
+            last_line, last_reason = line, reason

@@ -1,5 +1,6 @@
 """From a file to a file of answers."""
 
+from contextlib import nullcontext
 from dataclasses import asdict, dataclass
 from typing import Any
 
@@ -16,10 +17,10 @@ from .reading.rows import BadLine, Wanted
 from .reading.source import Source
 from .schemas import json_schema_of, load_schema
 from .target import Target
-from .terminal import as_number, count, dollars, from_now, in_command_terms, print_json, say, warn
+from .terminal import as_number, busy, count, dollars, from_now, in_command_terms, print_json, say, warn
 from .writing import Destination
 
-_WAY_BACK = "Run the same command again to come back to it. That buys nothing."
+_WAY_BACK = "Run the same command again to come back to it. Nothing is bought twice."
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -55,7 +56,8 @@ def run_file(target: Target, options: Options) -> Exit:
     wanted, output = Wanted(options.prompt, options.id_column), load_schema(options.schema)
     with Ledger() as ledger, Source(options.file, options.encoding) as source:
         try:
-            ledger.add_rows(read_rows(source, wanted, options.in_format, options.sheet))
+            with busy("Reading"):
+                ledger.add_rows(read_rows(source, wanted, options.in_format, options.sheet))
             if not ledger.rows:
                 raise Refused(f"{source.name} has no rows to send.")
             if options.model is None and None in ledger.models:
@@ -63,6 +65,9 @@ def run_file(target: Target, options: Options) -> Exit:
             destination.check_room(ledger.rows)
             run = _Run(target, options, ledger, output)
             return run.rehearse() if options.dry_run else run.carry_out(destination)
+        except KeyboardInterrupt:
+            say(f"Stopped. {_WAY_BACK}")
+            return Exit.INTERRUPTED
         except BadLine as error:
             raise Refused(f"{source.name}, {error}") from None
         except InvalidRequest as error:
@@ -127,10 +132,11 @@ class _Run:
             batches.append(retry.resume())
         if self._options.no_wait and not self._target.is_simulated:
             return self._leave(batches[-1])
+        if not (batches[-1].is_finished or self._target.is_simulated):
+            say("A vendor can take up to a day. Ctrl-C leaves the batch running.")
         for batch in batches:
             follow(self._target, batch, way_back=_WAY_BACK)
-        with parting_words(self._target, batches[0], _WAY_BACK):
-            code = self._deliver(batches, destination)
+        code = self._deliver(batches, destination)
         if self._target.is_local:
             # Only now, so that retention cannot take a batch from under the run that came back for it.
             self._client.sweep()
@@ -169,12 +175,14 @@ class _Run:
         for name in self._providers:
             self._target.check_provider(name)
         self._show_estimate(estimate, err=True)
-        batch = self._client.submit(self._ledger.requests(), key=key, **self._defaults, **self._policy)
-        say(f"Batch {batch.id} is submitted. Ctrl-C is safe.")
+        with busy("Storing the requests"):
+            batch = self._client.submit(self._ledger.requests(), key=key, **self._defaults, **self._policy)
+        say(f"Batch {batch.id} is submitted.")
         return batch
 
     def _estimate(self) -> Estimate:
-        return self._client.estimate(self._ledger.requests(), **self._defaults, **self._policy)
+        with busy("Estimating"):
+            return self._client.estimate(self._ledger.requests(), **self._defaults, **self._policy)
 
     def _show_estimate(self, estimate: Estimate, *, err: bool) -> None:
         size = f"{count(estimate.requests, 'request')} in {count(estimate.parts, 'part')}"
@@ -205,12 +213,14 @@ class _Run:
         ledger, target, last = self._ledger, self._target, batches[-1]
         for batch in batches:
             if batch.has_results or (batch is batches[0] and any(later.has_results for later in batches)):
-                ledger.add_results(batch.results(output=self._output), is_retry=batch is not batches[0])
+                with busy("Reading the answers"):
+                    ledger.add_results(batch.results(output=self._output), is_retry=batch is not batches[0])
         failures = ledger.failures()
         failed = sum(group.number for group in failures)
         answered = ledger.answers - failed
         if ledger.answers:
-            destination.write(*ledger.table())
+            with busy("Writing") if destination.path else nullcontext():
+                destination.write(*ledger.table())
             where = f" Wrote {destination.name}." if destination.path else ""
             say(f"{answered:,} answered, {failed:,} failed.{where}", "yellow" if failed else "green")
         else:

@@ -3,6 +3,7 @@
 import re
 import sys
 from collections.abc import Iterable, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from datetime import UTC, datetime
 from decimal import Decimal
 from typing import TYPE_CHECKING, Any
@@ -64,6 +65,12 @@ def console(*, stderr: bool = False) -> "Console":
 
     is_terminal = (sys.stderr if stderr else sys.stdout).isatty()
     return Console(stderr=stderr, highlight=False, width=None if is_terminal else _UNWRAPPED)
+
+
+def busy(doing: str) -> AbstractContextManager[object]:
+    """A spinner for as long as the block runs, if someone is watching."""
+    screen = console(stderr=True)
+    return screen.status(doing) if screen.is_interactive else nullcontext()
 
 
 def in_command_terms(message: str) -> str:

@@ -1,5 +1,7 @@
 """What every command shares: the choice of target, and errors without a traceback."""
 
+import io
+import sys
 from collections.abc import Callable
 from functools import wraps
 from typing import Any, TypeVar
@@ -42,6 +44,8 @@ def command(name: str) -> Callable[[Callable[..., Exit | None]], click.Command]:
     def declare(function: Callable[..., Exit | None]) -> click.Command:
         @wraps(function)
         def invoke(app: str | None, simulate: bool, **options: Any) -> None:
+            if isinstance(sys.stdout, io.TextIOWrapper):
+                sys.stdout.reconfigure(errors="backslashreplace")
             context = click.get_current_context()
             if code := _guarded(lambda: function(Target(context, app, simulate), **options)):
                 context.exit(code.value)

@@ -14,6 +14,7 @@ _SEPARATORS = (",", ";", "\t")
 # In a file of one column a comma is just a comma. `Source` lets no NUL through.
 _NO_SEPARATOR = "\0"
 _LONGEST_OPENING = 2**20
+_FENCE = "```"
 _LIKE_A_HEADING = re.compile(r"\s*(\w[\w-]*( [\w-]+){0,2})?\s*")
 
 
@@ -28,6 +29,8 @@ def read_delimited(source: Source, wanted: Wanted) -> Iterator[Row]:
     is_spaced = len(first) > 1 and all(cell.startswith(" ") for cell in (*header[1][1:], first[1]))
     lines = islice(source.lines(), header[0] - 1, None)
     rows = _split(lines, separator if len(header[1]) > 1 else _NO_SEPARATOR, header[0], is_spaced=is_spaced)
+    if any(line < header[0] and "".join(cells).startswith(_FENCE) for line, cells in openings[separator]):
+        rows = (row for row in rows if row[1] != [_FENCE])  # The table was pasted from a chat.
     return rows_under(next(rows), rows, wanted, is_text=True)
 
 
@@ -37,7 +40,7 @@ def read_text(source: Source, wanted: Wanted) -> Iterator[Row]:
         raise BadLine(1, "plain text has no columns. In --prompt, each line is {prompt}.")
     for line, text in enumerate(source.lines(), 1):
         if not text.isspace():
-            text = text.removesuffix("\n")
+            text = text.rstrip()  # Editors add and trim these spaces unasked.
             prompt = wanted.prompt(line, [text] * len(wanted.columns))
             yield Row(line, None, {"prompt": prompt}, {"prompt": text})
 

@@ -36,6 +36,10 @@ def _object(line: int, text: str) -> dict[str, Any]:
     except ValueError as error:
         if "recursion" in str(error):
             raise BadLine(line, too_deep) from None
+        if text.strip() == "[":
+            raise BadLine(
+                line, f"a JSON array starts here. {one_a_line} `jq -c '.[]'` converts it."
+            ) from None
         raise BadLine(line, f"it is not JSON: {str(error).replace('line 1 ', '')}. {one_a_line}") from None
     if text.count("{") + text.count("[") > DEEPEST_NESTING and _depth(value) > DEEPEST_NESTING:
         raise BadLine(line, too_deep)

@@ -45,7 +45,7 @@ def _occasions(record: Record, callback: Callback) -> Iterator[tuple[str, list[A
                 for start in range(0, part.count, callback.chunk_size):
                     chunk = f"{part.token}-{start}-{min(callback.chunk_size, part.count - start)}"
                     yield chunk, [record.id, chunk]
-    elif record.ending:
+    elif record.ending and callback.first_run <= record.run:
         error = error_of(record)
         if callback.event == "then" and error is None:
             yield str(record.run), [record.id]

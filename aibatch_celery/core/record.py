@@ -178,6 +178,8 @@ class Callback:
     signature: str
     """As Celery's JSON, which keeps dates, decimals and UUIDs."""
     chunk_size: int = 0
+    first_run: int = 1
+    """One attached after `resume()` is not told how the run before ended."""
 
 
 @dataclass(slots=True, kw_only=True)
@@ -271,6 +273,8 @@ class Record:
     """When the batch began to wait for quota, if none of its parts has ended since."""
     quota_refusal: str | None = None
     ending: Ending | None = None
+    erasures: int = 0
+    """Tries at carrying out `forget`."""
     outbox: dict[str, Delivery] = field(default_factory=dict)
 
     controls: Controls = field(default_factory=Controls)

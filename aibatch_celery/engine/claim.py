@@ -9,6 +9,7 @@ from ..core.provider import Provider
 from ..core.record import Part, Record
 from . import records
 from .context import Engine, logger
+from .logs import log_event
 from .tables import Table
 
 _COMMIT_BYTES = 4 * 2**20
@@ -99,6 +100,11 @@ class Claim:
             self.engine.store.check_room(self._page_bytes)
             self.commit()
 
+    def commit_page(self, name: str, page: bytes) -> None:
+        """For what cannot be fetched again, and so is stored without asking for room."""
+        self._pages[name] = page
+        self.commit()
+
     def drop_pages(self, prefix: str) -> None:
         self._pages = {name: page for name, page in self._pages.items() if not name.startswith(prefix)}
         self._drop.append(prefix)
@@ -128,10 +134,8 @@ class Claim:
         """Note a change of state, in the log and in the batch's history."""
         line = f"part {part.token[:6]} ({part.provider}): {message}" if part else message
         self.record.history = [*self.record.history[1 - _HISTORY :], (self.now, line)]
-        details = {"batch_id": self.record.id, "event": event}
-        if part:
-            details |= {"provider": part.provider, "part": part.token}
-        logger.info("Batch %s: %s", self.record.id, line, extra={"aibatch": details})
+        details = {"provider": part.provider, "part": part.token} if part else {}
+        log_event(self.record.id, event, line, **details)
 
     def _read_own(self) -> tuple[Record, int]:
         try:

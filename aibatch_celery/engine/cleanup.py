@@ -1,17 +1,21 @@
 """Removing what is no longer needed, at the vendor and in the store."""
 
 from ..core import outbox
-from ..core.errors import ProviderError, Refusal
-from ..core.record import Record
+from ..core.errors import Refusal
+from ..core.record import Part, Record
 from . import links
 from .claim import Claim
-from .context import Engine, logger
+from .context import Engine
+from .logs import loggable
 
 DAY = 86_400
 
 
 def delete_uploads(claim: Claim) -> None:
     """One try each: a file that stays behind does the batch no harm."""
+    if any(part.litter for part in claim.record.parts):
+        # Until this is stored, a worker that takes over could still create a batch from one of them.
+        claim.commit()
     for part in claim.record.parts:
         while part.litter:
             upload = part.litter.pop()
@@ -19,8 +23,8 @@ def delete_uploads(claim: Claim) -> None:
                 # A vendor may name a second upload of a part as it did the first.
                 if upload != part.upload:
                     claim.provider(part).delete_upload(upload)
-            except ProviderError as error:
-                logger.warning("Batch %s: %s was not deleted: %s", claim.record.id, upload, error)
+            except Exception as error:
+                claim.log("not_deleted", f"{upload} was not deleted: {loggable(error)}", part)
 
 
 def expiry(engine: Engine, record: Record) -> float | None:
@@ -37,29 +41,41 @@ def is_spared(record: Record) -> bool:
 
 
 def erase(claim: Claim) -> bool:
-    """Carry out `forget`. Returns `False` if a vendor could not be reached, and is worth another try."""
+    """Carry out `forget`. Returns `False` if something is left at a vendor, and is worth another try."""
     record = claim.record
     claim.drop_pages("")
     links.remove_all(claim.engine, record)
+    record.erasures += 1
     for part in record.parts:
         part.discard_upload()
-    reached = True
-    for part in record.parts:
         try:
-            if part.provider_batch_id:
-                provider = claim.provider(part)
-                remote = provider.retrieve(part.provider_batch_id)
-                if remote.state != "running":
-                    provider.delete(remote)
-            part.provider_batch_id = None
-        except ProviderError as error:
-            part.refusals += 1
+            is_gone = _erase_at_vendor(claim, part)
+        except Exception as error:
             is_gone = isinstance(error, Refusal) and error.status in (404, 410)
-            if is_gone or part.refusals > claim.engine.settings.max_poll_errors:
-                part.provider_batch_id = None
-            else:
-                reached = False
-    if reached:
-        delete_uploads(claim)
-        claim.delete()
-    return reached
+            claim.log("not_deleted", f"{part.provider_batch_id} was not deleted: {loggable(error)}", part)
+        if is_gone:
+            part.provider_batch_id = None
+    is_left = any(part.provider_batch_id for part in record.parts)
+    if is_left and record.erasures <= claim.engine.settings.max_poll_errors:
+        return False
+    delete_uploads(claim)
+    claim.delete()
+    claim.log("forgotten", "forgotten")
+    return True
+
+
+def _erase_at_vendor(claim: Claim, part: Part) -> bool:
+    if part.provider_batch_id is None:
+        return True
+    provider = claim.provider(part)
+    remote = provider.retrieve(part.provider_batch_id)
+    if remote.state != "running":
+        provider.delete(remote)
+        return True
+    if claim.record.adopted:
+        # Whoever made it may still want it.
+        return True
+    if not part.cancel_sent:
+        provider.cancel(remote.id)
+        part.cancel_sent = True
+    return False

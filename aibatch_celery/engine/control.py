@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from dataclasses import replace
 
 from ..core.errors import BatchNotFound, BatchUnsettled
 from ..core.progress import Status, has_results, status_of
@@ -19,7 +20,7 @@ def attach(engine: Engine, batch_id: str, callbacks: Sequence[Callback]) -> Reco
     def change(record: Record) -> bool:
         known = {callback.id for callback in record.controls.callbacks}
         new = [callback for callback in callbacks if callback.id not in known]
-        record.controls.callbacks += new
+        record.controls.callbacks += [replace(callback, first_run=record.controls.run) for callback in new]
         if new and any(part.tally or part.given_up for part in record.parts):
             records.call_for_attention(engine, record)
         return bool(new)

@@ -6,7 +6,7 @@ from itertools import islice
 
 from pydantic_core import from_json
 
-from ..core.errors import Outage, ProviderError
+from ..core.errors import Outage, ProviderError, StoreFull
 from ..core.failure import ErrorKind, Failure
 from ..core.pages import Page, pack_page
 from ..core.provider import Provider, Row
@@ -15,16 +15,20 @@ from ..core.rows import dig, failure_from
 from . import collecting, sending
 from .claim import Claim
 from .jobs import wire_id
+from .logs import log_unexpected, loggable
 from .records import PREFIX
 from .settling import Closing, settle
 from .spool import Spool
 
 # A 500 may be this request's own doing, and must not hold up the batch for ever.
 _MOST_STRIKES = 3
+_ROOM_FOR_ANSWERS = 2**20
 
 
 def make_calls(claim: Claim, part: Part) -> None:
     provider = claim.provider(part)
+    if not sending.must_stop(claim, part):
+        _check_room(claim)
     done = {position for page in _journal(claim, part) for position in page.positions}
     table = claim.table(part.table)
     owed = [position for position, _ in table.notes(part.start, part.count) if position not in done]
@@ -55,6 +59,10 @@ def make_calls(claim: Claim, part: Part) -> None:
                         rows[position] = Row("", b"null", (), None, failure)
                     else:
                         troubles.append(error)
+                except Exception as error:
+                    # Raising would throw away the other answers in flight, and do so at every try.
+                    log_unexpected(claim.record.id, error)
+                    rows[position] = Row("", b"null", (), None, _answer_lost(loggable(error)))
             if rows:
                 _store(claim, part, rows)
     if part.succeeded + part.failed == part.count or sending.must_stop(claim, part):
@@ -68,13 +76,24 @@ def _final_failure(part: Part, position: int, error: ProviderError) -> Failure |
     if not isinstance(error, Outage) or error.unsent:
         return None
     if error.status is None or error.status < 300:
-        message = f"The call was made but its answer was lost, so it may have been billed: {error}"
-        return Failure(ErrorKind.ERRORED, message, "answer_lost", retryable=True)
+        return _answer_lost(str(error))
     if error.status == 500:
         part.strikes[position] = part.strikes.get(position, 0) + 1
         if part.strikes[position] >= _MOST_STRIKES:
             return Failure(ErrorKind.ERRORED, str(error), error.code, retryable=True)
     return None
+
+
+def _answer_lost(reason: str) -> Failure:
+    message = f"The call was made but its answer was lost, so it may have been billed: {reason}"
+    return Failure(ErrorKind.ERRORED, message, "answer_lost", retryable=True)
+
+
+def _check_room(claim: Claim) -> None:
+    try:
+        claim.engine.store.check_room(_ROOM_FOR_ANSWERS)
+    except StoreFull as full:
+        raise Outage(f"No calls are made until the store has room for their answers. {full}") from None
 
 
 def _store(claim: Claim, part: Part, rows: dict[int, Row]) -> None:
@@ -86,8 +105,7 @@ def _store(claim: Claim, part: Part, rows: dict[int, Row]) -> None:
     part.succeeded += len(rows) - failed
     part.failed += failed
     part.since, part.waits, part.waiting_for = claim.now, 0, None
-    claim.put_page(name, page)
-    claim.commit()
+    claim.commit_page(name, page)
 
 
 def _journal(claim: Claim, part: Part) -> Iterator[Page]:

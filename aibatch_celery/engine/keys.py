@@ -7,6 +7,7 @@ from ..core.record import Cause, Record
 from . import control, links, records
 from .cleanup import DAY
 from .context import Engine
+from .logs import log_event
 
 # Long enough for chained calls to land before the first turn.
 _FIRST_DELAY = 0.5
@@ -64,6 +65,7 @@ def make_live(engine: Engine, record: Record) -> None:
 
 
 def start(engine: Engine, record: Record) -> None:
+    log_event(record.id, "submitted", f"submitted with {record.total} requests")
     records.wake(engine, record, min(_FIRST_DELAY, engine.pace(record).interval))
 
 

@@ -8,7 +8,7 @@ from typing import TypeVar
 
 from pydantic import TypeAdapter
 
-from ..core.errors import BatchNotFound, ConfigurationError, QuotaTimeout
+from ..core.errors import BatchNotFound, ConfigurationError, NewerFormat, QuotaTimeout
 from ..core.progress import Status
 from ..core.provider import Provider
 from ..core.quota import Ledger, Seat
@@ -49,14 +49,14 @@ def admit(claim: Claim, part: Part, provider: Provider) -> bool:
     return True
 
 
-def refused(claim: Claim, part: Part, provider: Provider, reason: str, retry_after: float | None) -> None:
+def refused(claim: Claim, part: Part, provider: Provider, reason: str, pause: float) -> None:
     """The vendor had no room for the part, so learn from its size."""
     splittable = part.count >= 2 * provider.limits.min_requests
     pace = claim.engine.pace(claim.record)
 
     def learn(ledger: Ledger) -> None:
         ledger.refused(part.token, part.tokens, splittable=splittable, now=claim.now, pace=pace)
-        ledger.paused_until = max(ledger.paused_until, claim.now + (retry_after or 0))
+        ledger.paused_until = max(ledger.paused_until, claim.now + pause)
 
     _change(claim, provider, part, learn, create=True)
     claim.log("over_quota", f"no room in the quota for {part.count} requests", part)
@@ -69,16 +69,18 @@ def refused(claim: Claim, part: Part, provider: Provider, reason: str, retry_aft
 
 
 def vacate(claim: Claim, part: Part, *, accepted: bool) -> None:
-    """The part is not in flight any more."""
+    """The part is not in flight any more, nor waiting to be."""
     if accepted:
         claim.record.held_since = None
+    still_waits = any(other.held for other in claim.record.parts if other is not part)
     with suppress(ConfigurationError):
         provider = claim.engine.providers.named(part.provider)
 
         def leave(ledger: Ledger) -> bool:
             was_seated = part.token in ledger.seats
             ledger.vacate(part.token, accepted=accepted, now=claim.now)
-            return was_seated
+            was_in_line = not still_waits and ledger.line.pop(claim.record.id, None) is not None
+            return was_seated or was_in_line
 
         outcome = _change(claim, provider, part, leave, create=False)
         if outcome and outcome[1]:
@@ -170,7 +172,10 @@ def _audit(claim: Claim, ledger: Ledger) -> None:
         in_flight: set[str] = set()
         with suppress(BatchNotFound):
             own = batch_id == claim.record.id
-            record = claim.record if own else records.read(claim.engine, batch_id)[0]
+            try:
+                record = claim.record if own else records.read(claim.engine, batch_id)[0]
+            except NewerFormat:
+                continue
             if not own and record.wake.lease_until > claim.now:
                 continue
             in_flight = {part.token for part in record.parts if part.in_flight}
@@ -188,7 +193,7 @@ def _call_next(claim: Claim, ledger: Ledger) -> None:
 
     batch_id = ledger.next_in_line(claim.now)
     if batch_id and batch_id != claim.record.id:
-        with suppress(BatchNotFound):
+        with suppress(BatchNotFound, NewerFormat):
             records.wake(claim.engine, records.update(claim.engine, batch_id, rouse)[0])
 
 

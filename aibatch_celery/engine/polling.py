@@ -18,6 +18,8 @@ def poll(claim: Claim, part: Part) -> None:
     was_hurried, part.hurried = part.hurried < hints, hints
     assert part.provider_batch_id is not None
     remote = provider.retrieve(part.provider_batch_id)
+    claim.guard()
+    part.origin = provider.origin
     if remote.state == "running":
         _cancel_if_asked(claim, part, provider, remote)
         wait = _observe(claim, part, remote)
@@ -25,7 +27,7 @@ def poll(claim: Claim, part: Part) -> None:
     elif claim.record.adopted:
         collecting.collect(claim, part, provider, remote)
     elif remote.over_quota:
-        pacing.refused(claim, part, provider, remote.error_message or remote.status, None)
+        pacing.refused(claim, part, provider, remote.error_message or remote.status, pause=0)
         _take_back(claim, part, provider, remote)
     elif remote.transient and part.rounds < _TRANSIENT_ROUNDS:
         pacing.vacate(claim, part, accepted=False)
@@ -51,7 +53,7 @@ def _observe(claim: Claim, part: Part, remote: ProviderBatch) -> float:
         claim.record.total = part.count = remote.total or 0
     done = part.succeeded + part.failed
     wait = waiting.next_wait(claim, part)
-    return pace.sooner(wait, remaining=part.count - done, gained=done - done_before, elapsed=elapsed)
+    return pace.sooner(wait, total=part.count, done=done, gained=done - done_before, elapsed=elapsed)
 
 
 def _cancel_if_asked(claim: Claim, part: Part, provider: Provider, remote: ProviderBatch) -> None:

@@ -1,6 +1,8 @@
 """From an unsent part to a batch at the vendor. The intent is stored before anything can be bought."""
 
-from ..core.errors import OverQuota, ProviderError, Refusal, Rejection
+from collections.abc import Sequence
+
+from ..core.errors import Culprit, OverQuota, ProviderError, Refusal, Rejection
 from ..core.failure import ErrorKind, Failure
 from ..core.provider import Job, Provider, ProviderBatch
 from ..core.record import Part
@@ -19,14 +21,13 @@ def must_stop(claim: Claim, part: Part) -> bool:
 
 def send(claim: Claim, part: Part) -> None:
     if must_stop(claim, part):
-        collecting.settle_unsent(claim, part, collecting.stop_reason(claim))
+        _leave_unsent(claim, part, collecting.stop_reason(claim))
         return
     provider = claim.provider(part)
     if not part.direct and not pacing.admit(claim, part, provider):
         return
     if obstacle := _too_few(part, provider) or budget.obstacle(claim, part):
-        pacing.vacate(claim, part, accepted=False)
-        collecting.settle_unsent(claim, part, obstacle)
+        _leave_unsent(claim, part, obstacle)
         return
     part.window_hours = provider.limits.window_hours
     if part.direct:
@@ -46,7 +47,7 @@ def send(claim: Claim, part: Part) -> None:
     claim.commit()
     if must_stop(claim, part):
         part.withdraw()
-        collecting.settle_unsent(claim, part, collecting.stop_reason(claim))
+        _leave_unsent(claim, part, collecting.stop_reason(claim))
     else:
         create(claim, part, provider, job, replay=False)
 
@@ -64,6 +65,8 @@ def create(claim: Claim, part: Part, provider: Provider, job: Job, *, replay: bo
             return
         if (error.unsent or isinstance(error, Refusal)) and not replay:
             part.withdraw()
+            # The cure may be another key or address, where this upload is unknown.
+            part.discard_upload()
         raise
     accept(claim, part, provider, remote)
     if remote.state == "running":
@@ -72,6 +75,7 @@ def create(claim: Claim, part: Part, provider: Provider, job: Job, *, replay: bo
 
 
 def accept(claim: Claim, part: Part, provider: Provider, remote: ProviderBatch) -> None:
+    claim.guard()
     name, link = links.vendor_name(provider.vendor, remote.id), links.Link(claim.record.id, part.token)
     links.point(claim.engine, name, links.follow(claim.engine, name)[1], link)
     part.state, part.provider_batch_id, part.status = "running", remote.id, remote.status
@@ -90,11 +94,15 @@ def _upload(claim: Claim, part: Part, provider: Provider, job: Job) -> None:
 
 def _turned_down(claim: Claim, part: Part, provider: Provider, error: ProviderError) -> None:
     if isinstance(error, OverQuota):
-        pacing.refused(claim, part, provider, str(error), error.retry_after)
+        pacing.refused(claim, part, provider, str(error), waiting.asked_wait(error))
         return
-    pacing.vacate(claim, part, accepted=False)
     failure = Failure(ErrorKind.ERRORED, str(error), error.code, never_ran=True)
-    collecting.settle_unsent(claim, part, failure, error.culprits)
+    _leave_unsent(claim, part, failure, error.culprits)
+
+
+def _leave_unsent(claim: Claim, part: Part, failure: Failure, culprits: Sequence[Culprit] = ()) -> None:
+    pacing.vacate(claim, part, accepted=False)
+    collecting.settle_unsent(claim, part, failure, culprits)
 
 
 def _too_few(part: Part, provider: Provider) -> Failure | None:

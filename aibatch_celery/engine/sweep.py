@@ -6,6 +6,7 @@ from ..core.errors import BatchNotFound, NewerFormat
 from ..core.record import Record, load_record
 from . import cleanup, links, records
 from .context import Engine, logger
+from .logs import log_event
 
 _PAGE = 100
 _MOST_DOUBLINGS = 6
@@ -51,9 +52,7 @@ def _retire(engine: Engine, record: Record, version: int, now: float) -> None:
         records.write(engine, record, version)
     elif engine.store.delete(records.PREFIX + record.id, version):
         links.remove_all(engine, record)
-        logger.info(
-            "Batch %s was removed.", record.id, extra={"aibatch": {"batch_id": record.id, "event": "removed"}}
-        )
+        log_event(record.id, "removed", "removed")
 
 
 def _keep_until(engine: Engine, record: Record, now: float) -> float | None:

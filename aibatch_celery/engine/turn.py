@@ -5,11 +5,12 @@ from contextlib import suppress
 from typing import NamedTuple
 
 from ..core import outbox
-from ..core.errors import AIBatchError, BatchNotFound, Outage, ProviderError, Refusal, StoreError
+from ..core.errors import BatchNotFound, ConfigurationError, Outage, ProviderError, Refusal, StoreError
 from ..core.record import Part, Record
 from . import cleanup, delivery, direct, pacing, polling, recovery, sending, waiting, wishes
 from .claim import Claim, LeaseLost
-from .context import Engine, logger
+from .context import Engine
+from .logs import log_unexpected
 
 
 class Turn(NamedTuple):
@@ -99,11 +100,14 @@ def _attempt(claim: Claim, part: Part, step: Callable[[Claim, Part], None]) -> N
         raise
     except Exception as error:
         # A fault in a plug-in, or a reply that nobody foresaw, must not strand the other parts.
-        logger.exception("Batch %s: unexpected error on %s", claim.record.id, part.provider)
-        reason = str(error) if isinstance(error, AIBatchError) else type(error).__name__
+        log_unexpected(claim.record.id, error)
+        reason = str(error) if isinstance(error, ConfigurationError) else type(error).__name__
         waiting.after_outage(claim, part, Outage(f"Unexpected error: {reason}. See the worker's log."))
     else:
-        part.refusals = part.late_outages = 0
+        part.refusals = 0
+        # A listing that works says nothing of a create that keeps failing.
+        if step is not recovery.recover or part.state == "running":
+            part.late_outages = 0
     if part.given_up or (part.state == "unsent" and not part.held):
         pacing.vacate(claim, part, accepted=False)
 
@@ -127,7 +131,7 @@ def _release(claim: Claim, longest_countdown: float) -> float | None:
 def _next_due(claim: Claim, now: float) -> float | None:
     record, pace = claim.record, claim.engine.pace(claim.record)
     if record.stage == "forgotten":
-        return now + pace.doubled(max(part.refusals for part in record.parts), luck=0)
+        return now + pace.doubled(max(0, record.erasures - 1), luck=0)
     if record.heeded_revision != record.controls.revision or delivery.signals_are_owed(record):
         return now
     dues = sorted(part.due for part in record.parts if part.active)

@@ -3,6 +3,7 @@
 from ..core.errors import BatchError, CreateUnconfirmed, PollTimeout, ProviderError, ProviderRefused, Refusal
 from ..core.record import Cause, Part
 from .claim import Claim
+from .logs import loggable
 
 _HOUR = 3600
 _DEFAULT_TIMEOUT = 48 * _HOUR
@@ -11,11 +12,17 @@ _PAST_THE_WINDOW = 24 * _HOUR
 _LONGEST_WINDOW = 7 * 24 * _HOUR
 # One failed call after a long absence of workers does not show that the batch is unfinished.
 _LAST_TRIES = 3
+# One wild header must not put a batch off until its results have expired.
+_LONGEST_RETRY_AFTER = 24 * _HOUR
 
 
 def next_wait(claim: Claim, part: Part) -> float:
     part.waits += 1
     return claim.engine.pace(claim.record).doubled(part.waits - 1, claim.engine.luck())
+
+
+def asked_wait(error: ProviderError) -> float:
+    return min(error.retry_after or 0, _LONGEST_RETRY_AFTER)
 
 
 def timeout_at(claim: Claim, part: Part) -> float:
@@ -43,7 +50,7 @@ def after_outage(claim: Claim, part: Part, error: ProviderError) -> None:
     if part.late_outages >= _LAST_TRIES:
         _time_out(claim, part, str(error))
     else:
-        _put_off(claim, part, max(wait, error.retry_after or 0), str(error))
+        _put_off(claim, part, max(wait, asked_wait(error)), error)
 
 
 def after_refusal(claim: Claim, part: Part, refusal: Refusal) -> None:
@@ -51,7 +58,7 @@ def after_refusal(claim: Claim, part: Part, refusal: Refusal) -> None:
     # With nothing bought, a wrong key should be reported now, not after hours of backoff.
     untouched = part.nothing_sent and not claim.record.announced and refusal.code != "settings"
     if not untouched and part.refusals < claim.engine.settings.max_poll_errors:
-        _put_off(claim, part, next_wait(claim, part), str(refusal))
+        _put_off(claim, part, next_wait(claim, part), refusal)
         return
     message = str(refusal).rstrip(".") + "."
     if refusal.status == 404 and part.provider_batch_id:
@@ -67,10 +74,10 @@ def give_up(claim: Claim, part: Part, error: type[BatchError], message: str, cod
     claim.log("given_up", f"given up with {error.__name__}", part)
 
 
-def _put_off(claim: Claim, part: Part, wait: float, reason: str) -> None:
+def _put_off(claim: Claim, part: Part, wait: float, error: ProviderError) -> None:
     if part.waiting_for is None:
-        claim.log("delayed", f"delayed: {reason}", part)
-    part.due, part.waiting_for = claim.now + wait, reason
+        claim.log("delayed", f"delayed: {loggable(error)}", part)
+    part.due, part.waiting_for = claim.now + wait, str(error)
 
 
 def _time_out(claim: Claim, part: Part, reason: str) -> None:

@@ -9,7 +9,7 @@ from celery import Celery
 import aibatch_celery as aibatch
 from aibatch_celery import signals
 from aibatch_celery.accounts import Accounts
-from aibatch_celery.engine import control
+from aibatch_celery.engine import control, records
 from aibatch_celery.engine.sweep import sweep
 from aibatch_celery.engine.turn import advance
 from aibatch_celery.stores.memory import MemoryStore
@@ -66,6 +66,8 @@ class Queue:
 class World:
     """`providers` adds to the simulator's settings by name; other keywords are `aibatch_*` settings."""
 
+    model = "openai:gpt-5-mini"
+
     def __init__(self, *, store=None, providers=None, duration=0, on_socket=False, seed=0, **settings):
         self.now = 1_800_000_000.0
         self.sim = Simulator(clock=lambda: self.now, duration=duration, seed=seed)
@@ -75,12 +77,12 @@ class World:
         self.providers = self.sim.providers(in_process=not on_socket)
         for name, extra in (providers or {}).items():
             self.providers[name] = {**self.providers.get(extra.get("type", name), {}), **extra}
-        self.app = Celery("world", set_as_current=False, broker="memory://", fixups=[])
+        self.client = self.make_client()
+        self.app = self.client.app
         settings = {"price_table": False, "providers": self.providers, **settings}
         self.app.conf.update({f"aibatch_{name}": value for name, value in settings.items()})
         self.queue = Queue(self)
         self.store = store or MemoryStore()
-        self.client = aibatch.Client(self.app)
         self._luck = random.Random(seed)
         self.restart()
         self.signals = []
@@ -100,6 +102,9 @@ class World:
         if self._serving:
             self._serving.__exit__(None, None, None)
 
+    def make_client(self):
+        return aibatch.Client(Celery("world", set_as_current=False, broker="memory://", fixups=[]))
+
     def restart(self):
         """A new engine, as after a deploy: it reads the settings and `self.providers` again."""
         settings = settings_of(self.app)
@@ -113,12 +118,12 @@ class World:
             luck=self._luck.random,
         )
 
-    def submit(self, requests, model="openai:gpt-5-mini", **options):
+    def submit(self, requests, model=None, **options):
         """With a `then` and a `catch` that `self.fired` reports."""
         callbacks = {"then": self.app.signature("then"), "catch": self.app.signature("catch")}
-        return self.client.submit(requests, model=model, **(callbacks | options))
+        return self.client.submit(requests, model=model or self.model, **(callbacks | options))
 
-    def finish(self, requests, model="openai:gpt-5-mini", **options):
+    def finish(self, requests, model=None, **options):
         batch = self.submit(requests, model, **options)
         self.run()
         return batch.refresh()
@@ -135,9 +140,12 @@ class World:
     def work(self, message):
         """What `poll_batch` does with one message."""
         turn = advance(self.engine, message.batch_id, message.generation)
-        if turn and turn.countdown is not None and not self.queue.is_down:
-            self.queue.wake(turn.record, turn.countdown)
+        if turn and turn.countdown is not None:
+            records.wake(self.engine, turn.record, turn.countdown)
         return turn
+
+    def sweep(self):
+        sweep(self.engine)
 
     def run(self, limit=10 * DAY):
         """Work until nothing is due within `limit`. The clock stops at the last event."""
@@ -147,7 +155,7 @@ class World:
             sweep_at = self._next_sweep(min(until, message.at) if message else until)
             if sweep_at is not None:
                 self.now = sweep_at
-                sweep(self.engine)
+                self.sweep()
             elif message and message.at <= until:
                 self.now = max(self.now, message.at)
                 self.queue.messages.remove(message)

@@ -5,15 +5,15 @@ import os
 import platform
 import sys
 
-from . import goals, job, report, wide
+from . import command, fake, goals, job, report, wide
 
-SECTIONS = ("job", "goals", "wide")
+SECTIONS = ("job", "goals", "wide", "command", "fake")
 
 
 def parse_options():
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
     add = parser.add_argument
-    add("sections", nargs="*", default=["job", "goals"], help="job, goals or wide; by default the first two")
+    add("sections", nargs="*", default=["job", "goals"], help=f"of {SECTIONS}; by default the first two")
     add("--count", type=int, default=50_000, help="requests in the job")
     add("--repeats", type=int, default=1, help="runs of ours, of plain SDK code and of the empty poll")
     add("--peer-repeats", type=int, default=1, help="runs of each other library; 0 leaves them out")
@@ -47,6 +47,12 @@ def main():
         goals.show(chosen, figures, options)
     if "wide" in options.sections:
         wide.show(sorted(options.sizes), options.only)
+    if "command" in options.sections:
+        print(f"\n## The command\n\n{command.table(command.measure(10 * options.count))}")
+    if "fake" in options.sections:
+        report.table("A test under the fake", "", "On the clock", "CPU")
+        for stage, timing in fake.measure().items():
+            report.row(stage, f"{timing['wall']:.1f} ms", f"{timing['cpu']:.1f} ms")
     sys.exit(bool(report.failures))
 
 

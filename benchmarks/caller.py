@@ -6,13 +6,16 @@ import sys
 import uuid
 from pathlib import Path
 
+from pydantic_core import from_json, to_json
+
 import aibatch_celery as aibatch
 
+from . import workload
 from .app import make_app
 from .cases import CASES
 from .meter import WARM_UP, metered
 from .processes import Failed, traffic, until
-from .workload import Checker
+from .workload import Checker, Triage
 
 
 class Caller:
@@ -67,6 +70,43 @@ class Caller:
         return self.client.find(until(note.read_text, "the batch", timeout=1200))
 
 
+class FakeCaller(Caller):
+    """The fake makes the answers in this process, so that is counted too."""
+
+    def run(self, count):
+        from aibatch_celery.testing import Answer, fake
+
+        def respond(request):
+            return Answer(json=workload.answer(int(request.id)), output_tokens=workload.OUTPUT_TOKENS)
+
+        with fake(respond) as self.vendor:
+            return super().run(count)
+
+    def by_fake(self, requests, **options):
+        batch = self.client.submit(requests, **options)
+        self.vendor.drain()
+        return batch.refresh()
+
+
+class CommandCaller(Caller):
+    """`aibatch run`, called in this process. Writing its input and reading its output are counted too."""
+
+    def run(self, count):
+        from aibatch_celery.cli import main as command
+
+        tickets, answers = self.folder / "tickets.jsonl", self.folder / "answers.jsonl"
+        with tickets.open("wb") as file:
+            file.writelines(to_json({"id": n, "prompt": workload.prompt(n)}) + b"\n" for n in range(count))
+        words = ["run", str(tickets), "--out", str(answers), "--model", self.case.model, "--again"]
+        words += ["--system", workload.SYSTEM, "--max-tokens", str(workload.MAX_TOKENS)]
+        command([*words, "--schema", "benchmarks.workload:Triage"], obj=self.client, standalone_mode=False)
+        self.batch, checker = next(self.client.batches(limit=1)), Checker()
+        with answers.open("rb") as file:
+            for row in map(from_json, file):
+                checker.see(row["id"], Triage.model_validate(row))
+        return checker.right
+
+
 def set_up_django(folder):
     import django
     from django.conf import settings
@@ -79,7 +119,10 @@ def set_up_django(folder):
 
 
 def main(name, counts, config, folder, simulator_url, worker_pids, profile):
-    caller = Caller(CASES[name], config, Path(folder))
+    case = CASES[name]
+    caller = {"fake": FakeCaller, "command": CommandCaller}.get(case.interface, Caller)(
+        case, config, Path(folder)
+    )
     caller.run(WARM_UP)
     figures = []
     for count in counts:

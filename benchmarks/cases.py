@@ -56,6 +56,8 @@ INTERFACES = {
     "worker": Case(interface="worker"),
     "canvas step": Case(interface="canvas"),
     "Django store and transaction": Case(interface="django", store="django"),
+    "command": Case(interface="command"),
+    "fake": Case(interface="fake", store="memory", divisor=10),
 }
 
 STORES = {name: Case(store=name) for name in ("memory", "redis", "postgresql", "mysql")}

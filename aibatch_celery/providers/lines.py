@@ -14,7 +14,8 @@ from .values import decoded, mended
 RowReader: TypeAlias = Callable[[Any, bytes], Row]
 """Makes a row from a decoded line and its bytes. It may raise on a shape that it does not know."""
 
-EXCERPT_BYTES = 4096
+END_BYTES = 2048
+"""What is kept of each end of a line that is too long. Its id may be at either."""
 
 _UNDECODABLE = Failure(ErrorKind.INVALID, "The vendor's result line could not be decoded.")
 # `Row(...)` runs a Python function, which takes twice as long.
@@ -23,7 +24,7 @@ _new = tuple.__new__
 
 def file_rows(chunks: Iterable[bytes], read: RowReader, max_line_bytes: int) -> Iterator[Row]:
     """A row for each line of a JSONL file, however it is cut into chunks."""
-    for lines in _split(chunks, max(max_line_bytes, EXCERPT_BYTES)):
+    for lines in _split(chunks, max(max_line_bytes, 2 * END_BYTES)):
         for line in lines:
             if len(line) > max_line_bytes:
                 yield _too_long(line, max_line_bytes)
@@ -60,21 +61,23 @@ def _second_reading(line: bytes, read: RowReader) -> Row:
 
 
 def _split(chunks: Iterable[bytes], enough: int) -> Iterator[list[bytes]]:
-    """The whole lines of each chunk. Of a line longer than `enough`, only the start is kept."""
+    """The whole lines of each chunk. Of a line longer than `enough`, only the start and the end are kept."""
     pieces: list[bytes] = []
-    held = 0
+    held, end = 0, b""
     for chunk in chunks:
         lines = chunk.split(b"\n")
         rest = lines.pop()
         if lines:
-            lines[0] = b"".join((*pieces, lines[0]))
-            pieces, held = [], 0
+            lines[0] = b"".join((*pieces, end, lines[0]))
+            pieces, held, end = [], 0, b""
             yield lines
         if held <= enough:
             pieces.append(rest)
             held += len(rest)
+        else:
+            end = (end + rest)[-END_BYTES:]
     if held:
-        yield [b"".join(pieces)]
+        yield [b"".join((*pieces, end))]
 
 
 def _invalid(line: bytes) -> Row:
@@ -84,7 +87,8 @@ def _invalid(line: bytes) -> Row:
 
 def _too_long(line: bytes, limit: int) -> Row:
     message = f"The vendor's result line is over {limit:,} bytes. Raise aibatch_max_line_bytes to read it."
-    return Row(None, line[:EXCERPT_BYTES], (), None, Failure(ErrorKind.INVALID, message, "line_too_long"))
+    ends = line[:END_BYTES] + line[END_BYTES:][-END_BYTES:]
+    return Row(None, ends, (), None, Failure(ErrorKind.INVALID, message, "line_too_long"))
 
 
 def openai_row(line: Any, raw: bytes) -> Row:

@@ -83,6 +83,15 @@ def test_a_huge_line_is_skipped_in_flat_memory_and_the_rest_goes_on():
     assert peak < 10 * 2**20
 
 
+@pytest.mark.parametrize("chunk_size", [7, 5000, 100_000])
+@pytest.mark.parametrize("newline", [b"", b"\n"])
+def test_a_line_over_the_limit_keeps_an_id_that_comes_last(chunk_size, newline):
+    line = to_json({"response": {"body": {"text": "x" * 30_000}}, "custom_id": "r1"})
+    chunks = [(line + newline)[at : at + chunk_size] for at in range(0, len(line) + 1, chunk_size)]
+    (row,) = file_rows(chunks, openai_row, LIMIT)
+    assert row.raw == line[:2048] + line[-2048:]
+
+
 def test_a_long_line_in_many_chunks_is_read_whole():
     head, tail = success("long", "|").split(b"|")
     (row,) = file_rows(chain([head], repeat(b"x" * 64, 100_000), [tail]), openai_row, MAX_LINE)

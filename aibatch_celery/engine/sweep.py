@@ -1,5 +1,6 @@
 """Waking what is due or overdue, and clearing away what has outlived its use."""
 
+from collections.abc import Callable
 from contextlib import suppress
 
 from ..core.errors import BatchNotFound, NewerFormat
@@ -12,12 +13,16 @@ _PAGE = 100
 _MOST_DOUBLINGS = 6
 
 
-def sweep(engine: Engine) -> int:
-    """Returns how many batches it woke. Any number of workers may sweep at once."""
+def sweep(engine: Engine, between: Callable[[], None] = lambda: None) -> int:
+    """Returns how many batches it woke. Any number of workers may sweep at once.
+
+    `between` is called before each record, when no lock or connection is in use.
+    """
     now, woken = engine.clock(), 0
     unreadable: set[str] = set()
     while due := [s for s in engine.store.due(now, _PAGE + len(unreadable)) if s.key not in unreadable]:
         for stored in due:
+            between()
             try:
                 record = load_record(stored.data)
             except (NewerFormat, ValueError) as error:

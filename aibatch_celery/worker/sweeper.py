@@ -1,6 +1,5 @@
 """The bootstep that sweeps in every worker, on a thread of its own so that a busy pool cannot stall it."""
 
-import os
 import re
 import threading
 import time
@@ -16,10 +15,10 @@ from ..engine.context import Engine, logger
 from ..engine.sweep import sweep
 from .bus import tell_monitors
 from .config import hide_secrets
+from .forks import ForkGate
 
 _POLL_TASK_ID = re.compile(r"aibatch-([0-9a-z]+)-[0-9]+")
 _REVOKE_LOOK_SECONDS = 0.25
-_FORK_WAIT_SECONDS = 5
 
 
 class Sweeper:
@@ -30,31 +29,18 @@ class Sweeper:
         self._engine = engine
         self._hostname = hostname
         self._stopping = threading.Event()
-        self._busy = threading.RLock()
+        self._fork_gate = ForkGate()
         self._thread = threading.Thread(target=self._run, name="aibatch-sweeper", daemon=True)
         self._revoked: Any = revoked
         self._heeded: set[str] = set()
 
     def start(self) -> None:
-        if hasattr(os, "register_at_fork"):
-            os.register_at_fork(before=self._hold, after_in_parent=self._let_go, after_in_child=self._let_go)
         self._thread.start()
 
     def stop(self) -> None:
         self._stopping.set()
         if self._thread.is_alive():
             self._thread.join(timeout=5)
-
-    def _hold(self) -> None:
-        """A pool child forked during a sweep would inherit its locks, such as an import's, held for good.
-
-        A sweep that outlasts the wait is stuck on the network, and the pool must not be stuck with it.
-        """
-        self._busy.acquire(timeout=_FORK_WAIT_SECONDS)
-
-    def _let_go(self) -> None:
-        with suppress(RuntimeError):
-            self._busy.release()
 
     def _run(self) -> None:
         self._guarded(self._warn_of_store)
@@ -63,7 +49,7 @@ class Sweeper:
             self._guarded(self._heed_revokes)
             if self._stopping.is_set():
                 return
-            self._guarded(lambda: sweep(self._engine))
+            self._guarded(lambda: sweep(self._engine, between=self._fork_gate.make_way))
             self._rest(revokes)
 
     def _rest(self, revokes: int) -> None:
@@ -74,7 +60,7 @@ class Sweeper:
                 return
 
     def _guarded(self, work: Callable[[], object]) -> None:
-        with self._busy:
+        with self._fork_gate:
             try:
                 work()
             except AIBatchError as error:

@@ -74,21 +74,22 @@ def _go_on(task: Any, engine: Engine, turn: Turn) -> str:
             records.wake(engine, record, countdown)
         _show(task, summary_of(record))
         return _outcome(record, turn.ended_run)
-    if countdown is None:
-        _wait_for_sweeper(task, record)
-    try:
-        raise task.retry(
-            args=(record.id, record.wake.generation),
-            countdown=countdown,
-            kwargsrepr=_progress(record),
-            retry=False,
-            add_to_parent=False,
-            **queue_option(engine.settings, record),
-        )
-    except Reject:
-        logger.warning("Batch %s could not be queued again. A sweeper will.", record.id)
-        records.leave_to_sweeper(engine, record.id)
-    _wait_for_sweeper(task, record)
+    if countdown is not None:
+        try:
+            raise task.retry(
+                args=(record.id, record.wake.generation),
+                countdown=countdown,
+                kwargsrepr=_progress(record),
+                retry=False,
+                add_to_parent=False,
+                **queue_option(engine.settings, record),
+            )
+        except Reject:
+            logger.warning("Batch %s could not be queued again. A sweeper will.", record.id)
+            records.leave_to_sweeper(engine, record.id)
+    _show(task, _progress(record), "task-retried")
+    # This sends no message. It has the worker report the state, in order with its other events.
+    raise Retry(_progress(record))
 
 
 def _outcome(record: Record, ended_run: bool) -> str:
@@ -110,12 +111,6 @@ def _leave_as_it_was(task: Any, engine: Engine, batch_id: str) -> NoReturn:
     raise Ignore
 
 
-def _wait_for_sweeper(task: Any, record: Record) -> NoReturn:
-    """Raising `Retry` sends no message. It makes the worker report the state, in order with the others."""
-    _show(task, _progress(record), "task-retried")
-    raise Retry(_progress(record))
-
-
 def _show(task: Any, text: str, event: str = "task-progress") -> None:
     """Flower shows a task's keyword arguments in its row, so that is where the text goes."""
     if not task.request.is_eager:
@@ -124,4 +119,5 @@ def _show(task: Any, text: str, event: str = "task-progress") -> None:
 
 def _progress(record: Record) -> str:
     next_poll = time.strftime("%Y-%m-%d %H:%M:%S UTC", time.gmtime(record.wake.due))
-    return f"{summary_of(record)}, next poll {next_poll}"
+    reason = next((part.waiting_for for part in record.parts if part.active and part.waiting_for), None)
+    return f"{summary_of(record)}, next poll {next_poll}" + (f" ({reason:.200})" if reason else "")

@@ -1,7 +1,9 @@
 """Run batches on real workers while killing them, and count what went wrong."""
 
 import argparse
+import logging
 import shutil
+import signal
 import sys
 import tempfile
 from pathlib import Path
@@ -18,6 +20,9 @@ def main():
     for name, default in Plan()._asdict().items():
         parser.add_argument(f"--{name}", type=int, default=default, help=f"default: {default}")
     options = vars(parser.parse_args())
+    # Leaving by an exception ends the workers and servers too.
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit(1))
+    logging.getLogger("aibatch_celery").setLevel(logging.ERROR)
     chosen, keep, passed = options.pop("setup"), options.pop("keep"), True
     for setup in [chosen] if chosen else SETUPS:
         folder = Path(tempfile.mkdtemp(prefix="aibatch-chaos-"))

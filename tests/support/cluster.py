@@ -136,6 +136,16 @@ class Cluster:
         until(lambda: len(self.events(name, batch)) >= count, timeout, f"{count} of {name}")
         return self.events(name, batch)
 
+    def delivered(self, batch):
+        """The answers that `then` read, having checked that it came once and each was bought once."""
+        self.wait_for("then", batch)
+        until(lambda: batch.refresh().next_poll_at is None, what="the last turn")
+        (then,) = self.events("then", batch)
+        answers = [text for _, _, text, _ in then["rows"]]
+        billed = self.sim.billed
+        assert [billed[answer.removeprefix("Answer to: ")] for answer in answers] == [1] * len(answers)
+        return answers
+
     def log(self):
         return "\n".join(path.read_text() for path in sorted(self.folder.glob("worker*.log")))
 
@@ -148,6 +158,8 @@ class Cluster:
         elif url.startswith("amqp"):
             with self.app.connection_for_write() as connection:
                 channel = connection.ensure_connection(max_retries=0, timeout=1).default_channel
-                Queue(self.name)(channel).delete()
-                for name in ("{}", "{}.pidbox", "reply.{}.pidbox", "{}.events"):
+                for name in (self.name, *self.config.get("task_queues", ())):
+                    Queue(name)(channel).delete()
+                    Exchange(name)(channel).delete()
+                for name in ("{}.pidbox", "reply.{}.pidbox", "{}.events"):
                     Exchange(name.format(self.name))(channel).delete()

@@ -1,5 +1,6 @@
 """Starting real `celery` processes cheaply, by forking an interpreter that has done the slow imports."""
 
+import importlib
 import multiprocessing
 import os
 import signal
@@ -76,5 +77,8 @@ def _run_celery(words, environment, log):
     with log.open("a") as output:
         os.dup2(output.fileno(), 1)
         os.dup2(output.fileno(), 2)
+    # The caller's main script is imported here too, and may have loaded the app before it was described.
+    if app_module := sys.modules.get("tests.support.app"):
+        importlib.reload(app_module)
     sys.argv = ["celery", *words]
     main()

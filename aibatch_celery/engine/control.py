@@ -1,10 +1,11 @@
 """What callers can ask of a batch. Each request is one atomic change to its controls, then a wake-up."""
 
+import math
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import replace
 
-from ..core.errors import BatchNotFound, BatchUnsettled
+from ..core.errors import BatchNotFound, BatchUnsettled, InvalidRequest
 from ..core.progress import Status, has_results, status_of
 from ..core.record import Callback, Controls, Record
 from . import links, records
@@ -12,6 +13,8 @@ from .context import Engine
 from .turn import advance
 
 _MOST_HINTS = 20
+# Each chunk has an entry in the record, which is written whole.
+_MOST_CHUNKS = 10_000
 
 
 def attach(engine: Engine, batch_id: str, callbacks: Sequence[Callback]) -> Record:
@@ -20,6 +23,8 @@ def attach(engine: Engine, batch_id: str, callbacks: Sequence[Callback]) -> Reco
     def change(record: Record) -> bool:
         known = {callback.id for callback in record.controls.callbacks}
         new = [callback for callback in callbacks if callback.id not in known]
+        for callback in new:
+            _check_chunks(record, callback)
         record.controls.callbacks += [replace(callback, first_run=record.controls.run) for callback in new]
         if new and any(part.tally or part.given_up for part in record.parts):
             records.call_for_attention(engine, record)
@@ -166,6 +171,15 @@ def _ask(engine: Engine, batch_id: str, change: Callable[[Record], bool]) -> Rec
     if changed and record.stage == "live" and record.controls.revision != revision:
         records.wake(engine, record)
     return record
+
+
+def _check_chunks(record: Record, callback: Callback) -> None:
+    least = math.ceil(record.total / _MOST_CHUNKS)
+    if callback.event == "each" and callback.chunk_size < least:
+        raise InvalidRequest(
+            f"`each` hands out at most {_MOST_CHUNKS:,} chunks, so for this batch `size` must be at least "
+            f"{least:,}. The batch goes on without it."
+        )
 
 
 def _cancel(engine: Engine, record: Record, force: bool) -> bool:

@@ -3,6 +3,9 @@
 from collections import Counter
 from contextlib import contextmanager
 
+import pytest
+
+import aibatch_celery as aibatch
 from aibatch_celery import signals
 from aibatch_celery.engine.tables import PAGE_ROWS
 from tests.proofs.seams import LEASE, die, task_ids
@@ -111,3 +114,10 @@ def test_a_catch_attached_after_resume_is_not_told_of_the_run_before(make_world)
     assert world.submit(asked, key="k", catch=world.app.signature("second catch")) == batch
     world.run()
     assert [call.task for call in world.queue.calls] == ["catch", "then"]
+
+
+def test_each_refuses_more_chunks_than_a_record_should_hold(world):
+    batch = world.submit(["q"] * 10_001)
+    with pytest.raises(aibatch.InvalidRequest, match="at least 2"):
+        batch.each(world.app.signature("each"), size=1)
+    assert len(batch.each(world.app.signature("each"), size=2).callbacks) == 3

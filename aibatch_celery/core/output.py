@@ -13,7 +13,7 @@ from .errors import InvalidRequest
 from .failure import ErrorKind, Failure
 from .request import Json
 from .restore import Restorer
-from .schema import alternatives, check_patterns, check_schema, is_mapping, validator_for
+from .schema import alternatives, check_schema, describe_fault, is_mapping, validator_for
 from .typepath import describe_type, find_type, path_of
 
 WRAPPER_KEY = "value"
@@ -133,8 +133,8 @@ class Output:
 
     def _validate_against_schema(self, text: str | bytes) -> Any:
         value = from_json(text, allow_inf_nan=False)
-        for error in self._schema_validator.iter_errors(value):
-            raise ValueError(f"{error.json_path}: {error.message}")
+        if not self._schema_validator.is_valid(value):
+            raise ValueError(describe_fault(next(self._schema_validator.iter_errors(value))))
         return value
 
     def _use(self, kind: Any) -> None:
@@ -182,8 +182,10 @@ def _of_schema(encoded: bytes) -> Output:
     if "schema" in schema or "json_schema" in schema:
         raise InvalidRequest("`output` takes the JSON Schema itself, without a vendor's wrapping around it.")
     check_schema(schema)
-    if b'"pattern"' in encoded:
-        check_patterns(schema)
+    try:
+        validator_for(schema, check_formats=True)
+    except ValueError as error:
+        raise InvalidRequest(f"The schema is wrong at {describe_fault(error):.300}") from None
     return Output(schema, _wire_name(schema.get("title")))
 
 

@@ -127,7 +127,7 @@ class Row(NamedTuple):
     wire_id: str | None
     """`None` for a line that could not be decoded; its failure's kind is then `invalid`."""
     raw: bytes
-    """JSON with no line break, stored as it is. For an undecodable line, its first bytes."""
+    """JSON with no line break, stored as it is. An undecodable line is kept as it came."""
     path: tuple[str, ...] = ()
     """The keys that lead from `raw` to the vendor's body (or its error)."""
     body: Json | None = None

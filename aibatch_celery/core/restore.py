@@ -22,6 +22,7 @@ class Restorer:
     def __init__(self, schema: Json) -> None:
         self._schema = schema
         self._shapes_by_node: dict[int, tuple[Any, list[Json]]] = {}
+        self._validators: dict[int, Any] = {}
 
     def restore(self, value: Any) -> Any:
         return self._restore(value, self._schema)
@@ -39,9 +40,10 @@ class Restorer:
         optional = (schema for name, schema in node.get("properties", {}).items() if name not in required)
         return is_mapping(node) or not all(allows_null(self._shapes(schema)) for schema in optional)
 
-    @cached_property
-    def _validator(self) -> Any:
-        return validator_for(self._schema, check_formats=False)
+    def _fits(self, value: Any, shape: Json) -> Any:
+        if id(shape) not in self._validators:
+            self._validators[id(shape)] = validator_for(self._schema, check_formats=False, shape=shape)
+        return self._validators[id(shape)].is_valid(value)
 
     def _shapes(self, node: Any) -> list[Json]:
         if (known := self._shapes_by_node.get(id(node))) is None:
@@ -59,7 +61,7 @@ class Restorer:
             return self._restore_as(value, fitting[0])
         for shape in sorted(fitting, key=lambda shape: _unknown_keys(value, shape)):
             restored = self._restore_as(value, shape)
-            if self._validator.evolve(schema=shape).is_valid(restored):
+            if self._fits(restored, shape):
                 return restored
         return value
 

@@ -1,13 +1,9 @@
 """Checking and reading JSON Schemas."""
 
-import re
-from collections.abc import Callable, Iterator
-from functools import cache, lru_cache
+from collections.abc import Iterator
 from itertools import count
 from typing import Any
 from urllib.parse import unquote
-
-from pydantic_core import SchemaError, SchemaValidator, core_schema
 
 from .errors import InvalidRequest
 from .request import Json
@@ -66,7 +62,7 @@ def nodes(schema: Json) -> Iterator[Json]:
 
 
 def check_schema(schema: Json) -> None:
-    """Refuses a malformed schema. Checking against the metaschema takes a hundred times as long."""
+    """Refuses a schema that is malformed, too deep or not self-contained, before anything walks it."""
     linking = []
     for node in nodes(schema):
         for keyword, value in node.items():
@@ -87,15 +83,6 @@ def _is_sound(keyword: str, value: Any) -> bool:
     if keyword in ("enum", "anyOf", "oneOf", "allOf"):
         return bool(value)
     return keyword not in ("$dynamicRef", "$recursiveRef")
-
-
-def check_patterns(schema: Json) -> None:
-    for node in nodes(schema):
-        try:
-            if "pattern" in node:
-                _matcher(node["pattern"])
-        except re.error as error:
-            raise InvalidRequest(f"The schema's pattern {node['pattern']!r:.60} is wrong: {error}.") from None
 
 
 def resolve(ref: str, root: Json) -> Any:
@@ -204,31 +191,20 @@ def item_schemas(shape: Json) -> tuple[list[Any], Any]:
     return shape.get("prefixItems", []), items
 
 
-def validator_for(schema: Json, *, check_formats: bool) -> Any:
-    """A `jsonschema` validator that fetches nothing."""
-    from jsonschema import Draft202012Validator, validators
-    from referencing import Registry
+def validator_for(schema: Json, *, check_formats: bool, shape: Json | None = None) -> Any:
+    """A validator that fetches nothing. With `shape`, it checks only that part of the schema."""
+    # A hundred times quicker than `jsonschema`, which would cost more than all other work on a request.
+    from jsonschema_rs import Registry, validator_for
 
-    draft = _with_wider_patterns(validators.validator_for(schema, default=Draft202012Validator))
-    return draft(schema, registry=Registry(), format_checker=draft.FORMAT_CHECKER if check_formats else None)
-
-
-@cache
-def _with_wider_patterns(draft: Any) -> Any:
-    from jsonschema import ValidationError, validators
-
-    def pattern(validator: Any, expression: str, instance: Any, schema: Json) -> Iterator[Any]:
-        if isinstance(instance, str) and not _matcher(expression)(instance):
-            yield ValidationError(f"{instance!r} does not match {expression!r}")
-
-    extend: Any = validators.extend
-    return extend(draft, {"pattern": pattern})
+    if shape is None:
+        return validator_for(schema, validate_formats=check_formats, offline=True)
+    # Set inside the schema, so that its $refs lead where they did.
+    registry = Registry([("urn:output", {**schema, "x-shape": shape})])
+    part = {"$ref": "urn:output#/x-shape"}
+    return validator_for(part, validate_formats=check_formats, offline=True, registry=registry)
 
 
-@lru_cache(maxsize=256)
-def _matcher(expression: str) -> Callable[[str], Any]:
-    """Pydantic's engine knows Unicode classes and runs in linear time; only Python's knows lookaround."""
-    try:
-        return SchemaValidator(core_schema.str_schema(pattern=expression)).isinstance_python
-    except SchemaError:
-        return re.compile(expression).search
+def describe_fault(error: Any) -> str:
+    """One line for a validator's error: where, and what."""
+    steps = "".join(f"[{step}]" if isinstance(step, int) else f".{step}" for step in error.instance_path)
+    return f"${steps}: {error.message}"

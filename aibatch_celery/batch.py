@@ -207,7 +207,7 @@ class Batch:
 
     async def wait_async(self, timeout: float | None = None) -> Self:
         pauses = self._pauses(timeout)
-        while (pause := await in_thread(self._engine, lambda: next(pauses, None))) is not None:
+        while (pause := await in_thread(lambda: self._engine, lambda: next(pauses, None))) is not None:
             await self._engine.sleep_async(pause)
         return self
 

@@ -95,7 +95,7 @@ class Client:
         return batch.refresh() if engine.bus.runs_inline else batch
 
     async def submit_async(self, requests: Any, **options: Unpack[SubmitOptions]) -> Batch:
-        return await in_thread(self.engine, lambda: self.submit(requests, **options))
+        return await in_thread(lambda: self.engine, lambda: self.submit(requests, **options))
 
     def estimate(self, requests: Any, **options: Unpack[SubmitOptions]) -> Estimate:
         """What `submit` would send, and what it might cost. Nothing is stored or sent."""
@@ -120,7 +120,7 @@ class Client:
         return self._batch(records.find(self.engine, batch_id))
 
     async def find_async(self, batch_id: str) -> Batch:
-        return await in_thread(self.engine, lambda: self.find(batch_id))
+        return await in_thread(lambda: self.engine, lambda: self.find(batch_id))
 
     def find_by_key(self, key: str) -> Batch | None:
         """The batch that was submitted with this key, if it is still stored."""

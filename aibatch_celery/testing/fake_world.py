@@ -112,7 +112,7 @@ class World:
             transactions=self.transactions,
             clock=self._now,
             sleep=self._sleep,
-            sleep_async=lambda seconds: in_thread(engine, lambda: self._sleep(seconds)),
+            sleep_async=lambda seconds: in_thread(lambda: engine, lambda: self._sleep(seconds)),
         )
         engine.prices = _OfflinePrices(engine.prices)
         return engine

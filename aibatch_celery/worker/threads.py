@@ -9,7 +9,8 @@ from ..engine.context import Engine
 T = TypeVar("T")
 
 
-async def in_thread(engine: Engine, work: Callable[[], T]) -> T:
+async def in_thread(engine_of: Callable[[], Engine], work: Callable[[], T]) -> T:
+    """The engine is asked for on the thread too, since the first time opens the store."""
     import asyncio
 
     if "django.db" in sys.modules and sys.modules["django.conf"].settings.configured:
@@ -19,6 +20,7 @@ async def in_thread(engine: Engine, work: Callable[[], T]) -> T:
         return await sync_to_async(work)()
 
     def work_and_tidy() -> T:
+        engine = engine_of()
         try:
             return work()
         finally:

@@ -1,4 +1,4 @@
-"""A user's project, whose broker and store lead nowhere."""
+"""A user's project, whose broker, result backend and store lead nowhere."""
 
 from contextlib import ExitStack
 
@@ -12,7 +12,8 @@ MODEL = "openai:gpt-5-mini"
 class Project(ExitStack):
     def __init__(self, **config):
         super().__init__()
-        self.app = app = Celery("project", set_as_current=False, fixups=[], broker="redis://127.0.0.1:1/0")
+        nowhere = "redis://127.0.0.1:1/0"
+        self.app = app = Celery("project", set_as_current=False, fixups=[], broker=nowhere, backend=nowhere)
         app.conf.update({"aibatch_price_table": False, **config})
         self.client = aibatch.setup(app)
         self.saved, self.alerts = [], []

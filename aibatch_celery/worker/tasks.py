@@ -119,5 +119,7 @@ def _show(task: Any, text: str, event: str = "task-progress") -> None:
 
 def _progress(record: Record) -> str:
     next_poll = time.strftime("%Y-%m-%d %H:%M:%S UTC", time.gmtime(record.wake.due))
-    reason = next((part.waiting_for for part in record.parts if part.active and part.waiting_for), None)
-    return f"{summary_of(record)}, next poll {next_poll}" + (f" ({reason:.200})" if reason else "")
+    # Not the reason itself: that is in the vendor's words, which may quote a prompt.
+    waiting = [part for part in record.parts if part.active and (part.held or part.waiting_for)]
+    note = "" if not waiting else " (waiting for quota)" if waiting[0].held else " (delayed)"
+    return f"{summary_of(record)}{note}, next poll {next_poll}"

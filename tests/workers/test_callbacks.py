@@ -15,15 +15,15 @@ def test_a_callback_lost_with_its_worker_is_reported_and_can_be_sent_again(make_
     cluster = make_cluster(broker="rabbitmq")
     worker = cluster.start_worker(pool="prefork")
     # Acknowledged early, as Celery's tasks are by default.
-    batch = cluster.client.submit(["a"], model="openai:gpt-5-mini", then=cluster.task("echo", sleep=1.5))
+    batch = cluster.client.submit(["a"], model="openai:gpt-5-mini", then=cluster.task("echo", sleep=600))
     (first,) = cluster.wait_for("echo_started")
+    until(lambda: states(batch) == ["sent"] and batch.next_poll_at is None)
     cluster.kill(worker)
     cluster.start_worker(pool="threads", concurrency=2)
-    assert (states(batch), cluster.events("echo")) == (["sent"], [])
+    assert (states(batch), cluster.events("echo_started")) == (["sent"], [first])
     batch.resend()
-    (second,) = cluster.wait_for("echo")
+    _, second = cluster.wait_for("echo_started", count=2)
     assert (second["task_id"], second["args"]) == (first["task_id"], [batch.id])
-    until(lambda: states(batch) == ["ran"])
     assert cluster.sim.billed == {"a": 1}
 
 

@@ -152,14 +152,15 @@ def test_revoke_cancels_for_good_and_keeps_what_was_paid_for(flower):
         flower.photograph("flower-tasks")
     sim.skew += 5_000
     sim.duration = 20_000
-    sim.inject("retrieve", 503, times=None)
+    sim.inject("retrieve", 503, times=None, message="Cannot read 'private ticket 1'.")
     for task_id in revoked_ids:
         flower.open(f"/task/{task_id}")
         flower.page.get_by_role("button", name="Revoke").click()
         flower.wait_for(task_id, "REVOKED")
     assert [batch.refresh().status for batch in (stopped, spared)] == ["cancelling"] * 2
     for batch in (stopped, spared):
-        flower.wait_for(batch.task_id, "RETRY", "answered 503")
+        flower.wait_for(batch.task_id, "RETRY", "(delayed)")
+    assert "private" not in str(flower.tasks()) + cluster.log()
 
     # The vendors have heard nothing yet, and the worker's memory of the revokes goes with it.
     cluster.kill(cluster.workers[-1])

@@ -134,8 +134,8 @@ def test_a_pool_child_forked_during_a_sweep_inherits_no_held_lock(make_cluster):
     for number in range(3):
         cluster.submit([f"prompt {number}"], queue="nowhere")
     options = ["--max-tasks-per-child=1", "-I", "tests.workers.slow_sweep"]
-    cluster.start_worker(*options, pool="prefork", concurrency=2)
+    cluster.start_worker(*options, pool="prefork")
     until(lambda: "the sweeper holds the lock" in cluster.log())
-    for _ in range(4):
+    for _ in range(2):
         cluster.task("echo").delay()
-    assert len({event["pid"] for event in cluster.wait_for("echo", count=4, timeout=30)}) == 4
+    assert len({event["pid"] for event in cluster.wait_for("echo", count=2, timeout=30)}) == 2

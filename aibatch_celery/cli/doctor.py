@@ -10,7 +10,7 @@ from urllib.parse import urlsplit
 from .. import AIBatchError, Batch, ConfigurationError, ProviderError, Status, StoreError
 from .describing import is_overdue
 from .target import Target
-from .terminal import count, in_command_terms
+from .terminal import in_command_terms
 
 _POLL_TASK = "aibatch_celery.poll_batch"
 _RECENT_BATCHES = 100
@@ -174,12 +174,16 @@ class Doctor:
 
     def _batches(self) -> Iterator[Finding]:
         for batches, what, verb in (
-            ([b for b in self._recent if b.status == Status.GIVEN_UP], "given up", "resume"),
-            (list(filter(is_overdue, self._recent)), "overdue", "watch" if self.target.is_local else "show"),
+            ([b for b in self._recent if b.status == Status.GIVEN_UP], "that were given up", "resume"),
+            (
+                list(filter(is_overdue, self._recent)),
+                "that are overdue",
+                "watch" if self.target.is_local else "show",
+            ),
             (list(filter(_lost_a_callback, self._recent)), "with a callback not seen to run", "resend"),
         ):
             if batches:
-                message = f"Of the last {count(len(self._recent), 'run')}, {len(batches)} {what}."
+                message = f"Recent batches {what}: {len(batches)}."
                 yield Finding(
                     "warning", "batches", message, f"Run `{self.target.command(verb, batches[0].id)}`."
                 )

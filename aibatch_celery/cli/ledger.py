@@ -36,6 +36,7 @@ class Ledger:
         self._database = sqlite3.connect("")
         self._database.executescript(_TABLES)
         self.rows = 0
+        self.has_only_prompts = True
         self.models: set[str | None] = set()
         """Those that rows name. `None` stands for the rows that leave it to --model."""
         self.line: int | None = None
@@ -80,7 +81,9 @@ class Ledger:
                 raise BadLine(
                     line, f"the id {row_id!r:.80} was already used on line {first}. Each row needs its own."
                 ) from None
-            asked = request if len(fields) == 1 and "prompt" in fields else _what_is_asked(fields)
+            is_plain = len(fields) == 1 and "prompt" in fields
+            self.has_only_prompts &= is_plain
+            asked = request if is_plain else _what_is_asked(fields)
             self._digest += int.from_bytes(sha256(to_json(row_id) + asked).digest())
             self._columns |= cells
             self.models.add(fields.get("model"))

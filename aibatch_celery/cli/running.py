@@ -74,7 +74,9 @@ def run_file(target: Target, options: Options) -> Exit:
             if ledger.line is None:
                 raise
             cause = in_command_terms(str(error).partition("): ")[2] or str(error))
-            raise Refused(f"{source.name}, line {ledger.line}: {cause}") from None
+            # A first row that holds only a prompt can fail only by the options.
+            is_of_options = "(position 0)" in str(error) and ledger.has_only_prompts
+            raise Refused(cause if is_of_options else f"{source.name}, line {ledger.line}: {cause}") from None
 
 
 class _Run:
@@ -158,8 +160,11 @@ class _Run:
     def _reattach(self, batch: Batch | None) -> Batch | None:
         if batch := self._still_there(batch):
             say(f"Found batch {batch.id} for these requests, from {from_now(batch.created_at)}.")
-            if not self._options.again:
-                say("Nothing is bought twice. For new answers, add --again.")
+            say(
+                "It was bought with --again, and is not bought anew until its answers are written."
+                if self._options.again
+                else "Nothing is bought twice. For new answers, add --again."
+            )
             batch.resume()
         return batch
 

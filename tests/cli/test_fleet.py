@@ -1,4 +1,6 @@
 import json
+import subprocess
+import sys
 
 import pytest
 from celery import Celery
@@ -101,6 +103,20 @@ def test_an_unreachable_store_and_broker_are_named_without_their_passwords(aibat
 def test_doctor_names_unsafe_settings(aibatch, settings, fix):
     client = client_with(worker_enable_remote_control=False, **settings)
     assert fix in findings(aibatch, "warning", obj=client, code=0)
+
+
+def test_doctor_names_a_worker_without_our_tasks(aibatch, home, sim):
+    with Cluster(home, sim, broker="redis") as cluster:
+        config = {name: value for name, value in cluster.config.items() if "aibatch" not in name}
+        (home / "bare.py").write_text(f"import celery\napp = celery.Celery()\napp.conf.update({config})")
+        command = [sys.executable, "-m", "celery", "-A", "bare", "worker", "-P", "solo", "-l", "INFO"]
+        worker = subprocess.Popen(
+            [*command, "--without-mingle"], stderr=subprocess.PIPE, text=True, start_new_session=True
+        )
+        cluster.workers.append(worker)
+        with worker.stderr:
+            assert any(" ready." in line for line in worker.stderr)
+            assert "aibatch_celery.setup(app)" in findings(aibatch, "problem", obj=cluster.client)
 
 
 def test_doctor_names_a_misspelt_setting(aibatch):

@@ -178,6 +178,7 @@ REFUSED = {
     ),
     "column.csv": ("Report\nid;text\n1;a\n", "line 2: there is no column 'prompt', only 'id', 'text'"),
     "column.txt": ("title,body\na,b\n", "line 1: this looks like a header.*--format text"),
+    "spelt.csv": ("id,kind,text\n1,prompt,a\n2,reply,b\n", "line 1: there is no column 'prompt'"),
     "twice.csv": ("id,prompt,Prompt\n1,a,b\n", "line 1: two columns are named 'prompt'"),
     "separators.csv": ("a,prompt,b;prompt;c\n", "line 1: .*ambiguous"),
     "comma.csv": (

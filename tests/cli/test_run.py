@@ -209,7 +209,7 @@ def test_a_file_that_cannot_be_written_whole_is_not_written(aibatch, sim):
         (["-A", "absent"], {}, "cannot be loaded"),
         (["-A", "os:path"], {}, "Name the Celery app"),
         ([], {"file": "absent.csv"}, "cannot be read"),
-        ([], {"model": "gpt-5-mini"}, "provider:model"),
+        ([], {"model": "gpt-5-mini"}, "Error: The model 'gpt-5-mini' is not"),
         ([], {"env": {"OPENAI_API_KEY": None}}, "Set OPENAI_API_KEY"),
         ([], {"env": {"AIBATCH_POLL_INTERVAL": "soon"}}, "poll_interval"),
         ([], {"file": "-", "input": "id,prompt\n"}, "has no rows"),

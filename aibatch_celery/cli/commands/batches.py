@@ -239,7 +239,7 @@ def resend(target: Target, prefix: str, callback: str | None, as_json: bool) -> 
 
 
 def _report(target: Target, batch: "Batch", as_json: bool) -> None:
-    from ..describing import summary_of
+    from ..describing import obstacle, summary_of
     from ..following import follow, report_trouble
 
     target.move(batch)
@@ -251,6 +251,8 @@ def _report(target: Target, batch: "Batch", as_json: bool) -> None:
         say(f"Batch {batch.id} is {batch.status}.", err=False)
     report_trouble(target, batch)
     if not batch.is_finished:
+        if reason := obstacle(target, batch):
+            say(f"Waiting: {reason}", "yellow")
         say(f"Follow it with `{target.command('watch', batch.id)}`.")
 
 

@@ -15,10 +15,18 @@ class Uncalculated(str):
     """A formula that was saved without its value."""
 
 
-def find_header(rows: Iterable[Cells], wanted: Wanted) -> Cells | None:
+def find_header(rows: Sequence[Cells], wanted: Wanted) -> Cells | None:
     """The first row with the needed columns. One that also has the ids wins over a title like "Prompt"."""
     fitting = [row for row in rows if set(map(plain_name, row[1])).issuperset(wanted.needed)]
-    return next((row for row in fitting if has_ids(row, wanted)), fitting[0] if fitting else None)
+    for row in fitting:
+        if has_ids(row, wanted):
+            return row
+    if not fitting:
+        return None
+    line, cells = fitting[0]
+    # Under a header that lacks a column, a cell of data may happen to spell its name.
+    is_data = any(row[0] < line and len(row[1]) == len(cells) and has_ids(row, wanted) for row in rows)
+    return None if is_data else fitting[0]
 
 
 def has_ids(row: Cells, wanted: Wanted) -> bool:

@@ -21,7 +21,7 @@ def latency(cluster, model):
 
 def main():
     logging.getLogger("werkzeug").setLevel(logging.ERROR)
-    with tempfile.TemporaryDirectory() as folder, served(Path(folder), broker="redis") as cluster:
+    with tempfile.TemporaryDirectory() as folder, served(Path(folder)) as cluster:
         for model in MODELS:
             seconds = [latency(cluster, model) for _ in range(ROUNDS)]
             print(f"{model:32} median {statistics.median(seconds):.2f} s, worst {max(seconds):.2f} s")

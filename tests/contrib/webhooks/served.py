@@ -20,7 +20,7 @@ MODELS = [
 
 
 @contextmanager
-def served(folder, **config):
+def served(folder):
     app = Flask(__name__)
     app.register_blueprint(webhooks, url_prefix="/aibatch")
     server = make_server("127.0.0.1", 0, app)
@@ -31,7 +31,7 @@ def served(folder, **config):
             settings |= {"webhook_url": url, "webhook_secret": f"secret of {name}"}
             sim.webhook(name, url, settings["webhook_secret"])
         slow = {"aibatch_poll_interval": 900, "aibatch_poll_max_interval": 900, "aibatch_lease_seconds": 60}
-        with Cluster(folder, sim, aibatch_providers=providers, **slow, **config) as cluster:
+        with Cluster(folder, sim, broker="redis", aibatch_providers=providers, **slow) as cluster:
             AIBatch(app, cluster.app)
             threading.Thread(target=server.serve_forever, args=(0.02,), daemon=True).start()
             try:

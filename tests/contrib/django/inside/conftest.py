@@ -15,7 +15,7 @@ from django.db import connections
 
 from aibatch_celery import api
 from aibatch_celery.stores.choose import open_store
-from tests.support.cluster import QUICK, broker_config
+from tests.support.cluster import QUICK
 from tests.support.servers import new_namespace
 from tests.support.world import World
 
@@ -49,7 +49,8 @@ def pytest_configure(config):
     config.add_cleanup(stack.close)
     folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
     database = stack.enter_context(new_database(os.environ["TEST_DJANGO_DATABASE"], folder))
-    celery = {**QUICK, **broker_config("filesystem", folder, ""), "aibatch_store_backend": "django"}
+    celery = {**QUICK, "aibatch_store_backend": "django", "broker_url": "redis://127.0.0.1:6379/0"}
+    celery["broker_transport_options"] = {"global_keyprefix": new_namespace()}
     os.environ["DJANGO_SETTINGS_MODULE"] = "tests.contrib.django.project.settings"
     os.environ["TEST_DJANGO_SETTINGS"] = json.dumps(
         {"DATABASES": {"default": database, "other": sqlite(folder / "other.sqlite3")}}

@@ -8,6 +8,7 @@ import time
 import pytest
 from django.db import transaction
 from django.test import override_settings
+from redis import Redis
 
 from aibatch_celery.testing.simulator import Simulator
 from tests.contrib.django.project import tasks
@@ -48,6 +49,9 @@ def worker(request, sim, tmp_path, monkeypatch):
             print(log.read_text())
             os.killpg(process.pid, signal.SIGKILL)
             process.wait()
+            with Redis.from_url(app.conf.broker_url) as broker:
+                for key in broker.scan_iter(app.conf.broker_transport_options["global_keyprefix"] + "*"):
+                    broker.delete(key)
 
 
 def submit(*texts):

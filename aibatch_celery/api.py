@@ -1,8 +1,9 @@
 """The module-level functions, which act on the app that was last given to `setup`."""
 
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from functools import wraps
-from typing import Any, Concatenate, ParamSpec, TypeVar, Unpack
+from inspect import iscoroutinefunction
+from typing import Any, Concatenate, ParamSpec, TypeVar, Unpack, cast
 
 from celery import Celery
 
@@ -68,7 +69,11 @@ def _on_current(method: Callable[Concatenate[Client, P], T]) -> Callable[P, T]:
     def call(*args: P.args, **kwargs: P.kwargs) -> T:
         return method(current(), *args, **kwargs)
 
-    return call
+    @wraps(method)
+    async def call_async(*args: P.args, **kwargs: P.kwargs) -> Any:
+        return await cast(Awaitable[Any], call(*args, **kwargs))
+
+    return cast(Callable[P, T], call_async) if iscoroutinefunction(method) else call
 
 
 submit = _on_current(Client.submit)

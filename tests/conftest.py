@@ -22,4 +22,5 @@ os.environ.update(
     AWS_SECRET_ACCESS_KEY="testing",
     AWS_DEFAULT_REGION="us-east-1",
     AWS_EC2_METADATA_DISABLED="true",
+    PYDANTIC_AI_NO_VERSION_CHECK="1",
 )

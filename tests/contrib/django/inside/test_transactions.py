@@ -82,6 +82,17 @@ def test_with_two_databases_both_must_commit(world, outer, inner):
     assert_delivered(world, batch, prompts(1))
 
 
+def test_a_committed_batch_whose_hook_never_ran_is_started_by_the_sweep_or_by_resume(world):
+    with pytest.raises(ZeroDivisionError), transaction.atomic():
+        transaction.on_commit(lambda: 1 / 0)
+        batch = world.submit(prompts(1))
+    world.run_for(3600)
+    assert batch.refresh().status == ("completed" if hasattr(world.store, "database_alias") else "held")
+    batch.resume()
+    world.run()
+    assert_delivered(world, batch, prompts(1))
+
+
 def test_a_callback_attached_to_a_finished_batch_waits_for_the_commit(world):
     batch = world.finish(prompts(1))
     with rolled_back():

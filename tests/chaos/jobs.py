@@ -25,6 +25,8 @@ MODELS = {
 }
 FALLBACK_MODEL = "gpt-5-nano"
 DIRECT_MODEL = "gpt-4.1-mini"
+# A quota is for one model. With only one, the run would be spent waiting in a single line.
+PACED_MODELS = [f"paced-model-{letter}" for letter in "abcde"]
 
 # Dollars for a million tokens in and out, in a batch. The last two vendors report their own charges.
 RATES = dict.fromkeys(MODELS, (Decimal("0.35"), Decimal("1.45")))
@@ -63,6 +65,7 @@ class Job:
 
 def jobs():
     vendors = {flavour: cycle(names) for flavour, names in _VENDORS.items()}
+    paced_models = cycle(PACED_MODELS)
     for number, flavour in zip(count(), cycle(_MIX)):
         vendor = next(vendors[flavour])
         model = DIRECT_MODEL if flavour == "direct" else MODELS[vendor]
@@ -72,6 +75,8 @@ def jobs():
             options["retries"] = 2
             for request_id, marker in (("r2", "error-once"), ("r7", "error-once"), ("r9", "reject")):
                 prompts[request_id] += f" [sim:{marker}]"
+        elif flavour == "paced":
+            model = next(paced_models)
         elif flavour in ("deadline", "fallback", "direct"):
             options["deadline"] = 10
             options["fallback"] = {"fallback": f"openai:{FALLBACK_MODEL}", "direct": "direct"}.get(flavour)
@@ -81,7 +86,7 @@ def jobs():
 def simulator(seed):
     sim = Simulator(duration=_duration, seed=seed)
     sim.bedrock_minimum = 1
-    # Two thirds of one batch, so that each is split and has to wait its turn.
+    # Less than one batch, so that each is split and has to wait its turn.
     sim.quota("openai-compatible", tokens=4 * SIZE)
     return sim
 
@@ -95,6 +100,7 @@ def provider_settings(sim, worker):
 
 def price_settings():
     models = [*MODELS.items(), ("openai", FALLBACK_MODEL), ("openai", DIRECT_MODEL)]
+    models += [("openai-compatible", model) for model in PACED_MODELS]
     return {
         f"{vendor}:{model}": {"input": str(RATES[vendor][0]), "output": str(RATES[vendor][1])}
         for vendor, model in models

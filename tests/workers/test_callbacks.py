@@ -13,11 +13,14 @@ def states(batch):
 
 def test_a_callback_lost_with_its_worker_is_reported_and_can_be_sent_again(make_cluster):
     cluster = make_cluster(broker="rabbitmq")
-    worker = cluster.start_worker(pool="prefork")
+    worker = cluster.start_worker(pool="threads", concurrency=2)
     # Acknowledged early, as Celery's tasks are by default.
     batch = cluster.client.submit(["a"], model="openai:gpt-5-mini", then=cluster.task("echo", sleep=600))
     (first,) = cluster.wait_for("echo_started")
     until(lambda: states(batch) == ["sent"] and batch.next_poll_at is None)
+    # The worker acknowledges from its event loop, so let that come round.
+    for _ in range(2):
+        assert cluster.app.control.ping(limit=1, timeout=30)
     cluster.kill(worker)
     cluster.start_worker(pool="threads", concurrency=2)
     assert (states(batch), cluster.events("echo_started")) == (["sent"], [first])
@@ -76,7 +79,7 @@ def test_a_callback_that_rabbitmq_does_not_confirm_is_kept_until_it_does(make_cl
     batches = [cluster.client.submit([n], model="openai:gpt-5-mini", then=s) for n, s in shapes.items()]
     for batch in batches:
         until(lambda batch=batch: f"Batch {batch.id}: a callback could not be sent" in cluster.log())
-        assert states(batch) == ["due"]
+        until(lambda batch=batch: states(batch) == ["due"])
     cluster.app.control.add_consumer(full)
     names = [event["args"][-1] for event in cluster.wait_for("echo", count=room + 7)]
     assert sorted(names) == sorted(["filler"] * room + [*shapes, "chain end", "group end", "chord end"])

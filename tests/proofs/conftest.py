@@ -2,7 +2,14 @@ from contextlib import ExitStack
 
 import pytest
 
+from aibatch_celery.engine.claim import Claim
 from tests.proofs.seams import MODELS, FaultyWorld
+
+
+@pytest.fixture(autouse=True)
+def no_lease_thread(monkeypatch):
+    """Its timer runs on the real clock, so here it would be started thousands of times and never fire."""
+    monkeypatch.setattr(Claim, "__enter__", lambda claim: claim)
 
 
 @pytest.fixture

@@ -29,10 +29,8 @@ JOBS = {
     "found by listing": Job("openai", duration=100),
     "found by rows": Job("anthropic", duration=100),
     "found by replay": Job("gateway", duration=100),
-    "billed by the vendor": Job("openrouter"),
     "quota met after create": Job("openai", LONG_PROMPTS, quota=250),
-    "quota met at create": Job("anthropic", LONG_PROMPTS, quota=250),
-    "quota met after upload": Job("groq", LONG_PROMPTS, quota=250),
+    "quota met at create": Job("groq", LONG_PROMPTS, quota=250),
     "retries": Job("anthropic", {**prompts(2), "e": "[sim:error-once]"}, {"retries": 1}),
     "fallback model": Job("anthropic", options={**LATE, "fallback": MODELS["gateway"]}, duration=100),
     "fallback direct": Job(

@@ -125,7 +125,8 @@ def test_an_upload_is_not_deleted_while_the_stored_batch_still_names_it(make_wor
     assert world.struck
 
 
-def test_a_part_refused_at_create_is_uploaded_again_for_the_account_that_takes_it(world):
+def test_a_part_refused_at_create_is_uploaded_again_for_the_account_that_takes_it(make_world):
+    world = make_world("groq")
     world.sim.inject("create", 403)
     asked = prompts(2)
     batch = world.finish(asked)
@@ -133,6 +134,7 @@ def test_a_part_refused_at_create_is_uploaded_again_for_the_account_that_takes_i
     batch.resume()
     world.run()
     assert_delivered(world, batch, asked)
+    assert len(world.calls("upload")) == len(world.calls("create")) == 2
 
 
 def test_azure_waits_for_a_pending_upload_and_stays_under_its_cap_on_files(make_world):

@@ -13,6 +13,11 @@ from tests.support.world import HOUR, assert_delivered, prompts
 OVER_HTTP = [vendor for vendor in MODELS if vendor != "bedrock"]
 
 
+@pytest.fixture
+def no_lease_thread():
+    """These tests keep the thread that renews a lease."""
+
+
 def uploading(crossing):
     return crossing.what.endswith("/files") and crossing.side == "before"
 

@@ -118,12 +118,13 @@ class World:
             luck=self._luck.random,
         )
 
-    def submit(self, requests, model=None, **options):
+    def submit(self, requests, model=..., **options):
         """With a `then` and a `catch` that `self.fired` reports."""
         callbacks = {"then": self.app.signature("then"), "catch": self.app.signature("catch")}
-        return self.client.submit(requests, model=model or self.model, **(callbacks | options))
+        model = self.model if model is ... else model
+        return self.client.submit(requests, model=model, **(callbacks | options))
 
-    def finish(self, requests, model=None, **options):
+    def finish(self, requests, model=..., **options):
         batch = self.submit(requests, model, **options)
         self.run()
         return batch.refresh()

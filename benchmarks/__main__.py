@@ -3,6 +3,7 @@
 import argparse
 import os
 import platform
+import signal
 import sys
 
 from . import command, fake, goals, job, report, wide
@@ -29,6 +30,8 @@ def parse_options():
 
 def main():
     options = parse_options()
+    # As Ctrl-C does, so that the workers and servers are ended too.
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
     if options.profile:
         wide.profile(options.profile, max(options.sizes))
         return

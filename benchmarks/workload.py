@@ -84,9 +84,15 @@ def answer(number, prose=PROSE):
     }
 
 
+@cache
+def _noise():
+    return random.Random(1).randbytes(3_100_000)
+
+
 def picture(number):
     """100 KB that start as a PNG does, and compress as badly."""
-    return b"\x89PNG\r\n\x1a\n" + random.Random(number).randbytes(100_000)
+    start = number * 100_003 % 3_000_000
+    return b"\x89PNG\r\n\x1a\n" + _noise()[start : start + 100_000]
 
 
 class Checker:

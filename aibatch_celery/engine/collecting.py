@@ -27,18 +27,9 @@ def collect(claim: Claim, part: Part, provider: Provider, remote: ProviderBatch)
     with Spool(part.count) as spool:
         match_rows(claim, part, provider, rows, spool)
         paid_but_absent = (remote.succeeded or 0) > spool.answers
-        arrived = part.count - spool.absent
-        if (
-            spool.absent
-            and (remote.state == "completed" or paid_but_absent)
-            and part.short_download != arrived
-        ):
-            # HTTP cannot always tell a cut download from a whole one. Two alike are believed.
-            part.short_download = arrived
-            part.due = claim.now + claim.engine.pace(claim.record).interval
-            part.waiting_for = f"a second download, since the first had {arrived} of {part.count} rows"
+        if _wants_second_download(claim, part, remote, spool, expected=part.count):
             return
-        never_ran = not paid_but_absent and (arrived > 0 or not remote.billed)
+        never_ran = not paid_but_absent and (spool.absent < part.count or not remote.billed)
         closing = _closing(part, remote, never_ran)
         closing.unbought = remote.billed is False and not spool.answers
         if closing.unbought and remote.state == "failed":
@@ -86,6 +77,20 @@ def settle_unsent(claim: Claim, part: Part, failure: Failure, culprits: Sequence
 def cause_of(gap: Failure) -> Cause:
     errors = {ErrorKind.CANCELLED: BatchCancelled, ErrorKind.EXPIRED: BatchExpired}
     return Cause.of(errors.get(gap.kind, BatchFailed), gap.message, gap.code)
+
+
+def _wants_second_download(
+    claim: Claim, part: Part, remote: ProviderBatch, spool: Spool, expected: int
+) -> bool:
+    """HTTP cannot always tell a cut download from a whole one. Two short ones that agree are believed."""
+    arrived = len(spool) - spool.absent
+    is_owed_more = remote.state == "completed" or (remote.succeeded or 0) > spool.answers
+    if arrived >= expected or not is_owed_more or part.short_download == arrived:
+        return False
+    part.short_download = arrived
+    part.due = claim.now + claim.engine.pace(claim.record).interval
+    part.waiting_for = f"a second download, since the first had {arrived} of {expected} rows"
+    return True
 
 
 def _closing(part: Part, remote: ProviderBatch, never_ran: bool) -> Closing:
@@ -136,6 +141,8 @@ def _collect_adopted(
             if index == len(spool):
                 spool.grow()
             spool.put(index, row, dialect)
+        if _wants_second_download(claim, part, remote, spool, expected=remote.total or 0):
+            return
         for prefix in ("ids/", "index/"):
             claim.drop_pages(prefix)
         manifest = ManifestWriter(claim.put_page)

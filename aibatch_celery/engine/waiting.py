@@ -60,7 +60,7 @@ def after_refusal(claim: Claim, part: Part, refusal: Refusal) -> None:
     if not untouched and part.refusals < claim.engine.settings.max_poll_errors:
         _put_off(claim, part, next_wait(claim, part), refusal)
         return
-    message = str(refusal).rstrip(".") + "."
+    message = str(refusal) if str(refusal).endswith((".", ".)")) else f"{refusal}."
     if refusal.status == 404 and part.provider_batch_id:
         message += (
             f" {part.provider} does not know batch {part.provider_batch_id}: it may have been deleted, "

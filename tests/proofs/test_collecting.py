@@ -147,3 +147,18 @@ def test_a_part_that_ends_a_day_and_a_half_after_the_first_still_brings_the_call
     world.sim.duration = lambda made: 0 if made.size == 2 else DAY + 12 * HOUR
     assert_delivered(world, world.finish(asked), asked)
     assert len(world.fired("then")) == 1
+
+
+def test_an_adopted_batch_whose_download_ends_early_on_a_whole_line_is_fetched_again(world):
+    made = world.sim.foreign_batch("anthropic", 3)
+    downloads = []
+
+    def shorten_the_first(request, body):
+        if request.url.path.endswith("/results"):
+            downloads.append(body)
+        return body.partition(b"\n")[2] if downloads == [body] else body
+
+    world.tamper = shorten_the_first
+    batch = world.client.adopt("anthropic", made.id)
+    world.run()
+    assert (len(downloads), batch.refresh().counts) == (2, (3, 3, 0))

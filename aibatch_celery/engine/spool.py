@@ -1,37 +1,38 @@
-"""Rows on disk, between their arrival in any order and their storing in input order."""
+"""Rows between their arrival in any order and their storing in input order: an external merge sort."""
 
-import io
+import heapq
 import tempfile
-from array import array
 from collections.abc import Iterator
-from typing import Self
+from contextlib import ExitStack
+from functools import cached_property
+from itertools import repeat
+from typing import IO
 
 from pydantic_core import to_json
 
 from ..core.dialect import Dialect
 from ..core.failure import ErrorKind, Failure
+from ..core.pages import Page, pack_page
 from ..core.provider import Row
 
 # When a request has several lines, the first of the highest grade stands.
 _ABSENT, _UNREADABLE, _FAILED, _ANSWERED = range(4)
 
+_RUN_BYTES = 8 * 2**20
+# The merge holds one block of every run.
+_BLOCK_BYTES = 128 * 1024
 
-class Spool:
+
+class Spool(ExitStack):
     """Holds at most one line, a digest and the raw row, for each of `count` requests."""
 
     def __init__(self, count: int) -> None:
+        super().__init__()
         self._grades = bytearray(count)
-        self._offsets = array("Q", bytes(8 * count))
-        self._sizes = array("Q", bytes(8 * count))
-        self._end = 0
-
-    def __enter__(self) -> Self:
-        self._raw = tempfile.TemporaryFile(buffering=0)
-        self._file = io.BufferedWriter(self._raw, 2**20)
-        return self
-
-    def __exit__(self, *error: object) -> None:
-        self._file.close()
+        self._unsorted: dict[int, bytes] = {}
+        self._unsorted_bytes = 0
+        self._runs: list[list[tuple[int, int]]] = []
+        """The offset and size of each block of each sorted run on disk."""
 
     def __len__(self) -> int:
         return len(self._grades)
@@ -46,22 +47,15 @@ class Spool:
         return self._grades.count(_ANSWERED) + self._grades.count(_UNREADABLE)
 
     def grow(self) -> None:
-        for column in (self._grades, self._offsets, self._sizes):
-            column.append(0)
+        self._grades.append(_ABSENT)
 
     def put(self, index: int, row: Row, dialect: Dialect | None) -> None:
         wire_id, raw, path, body, failure = row
-        grade = _FAILED if wire_id is not None else _UNREADABLE
-        digest: tuple[object, ...] = (
-            None,
-            None,
-            None,
-            failure,
-            None,
-            None,
-            None if wire_id is None else path,
-        )
-        if body is not None and dialect is not None:
+        digest: tuple[object, ...]
+        if body is None or dialect is None:
+            digest = (None, None, None, failure, None, None, None if wire_id is None else path)
+            grade = _UNREADABLE if wire_id is None else _FAILED
+        else:
             try:
                 text, finish_reason, usage, fault, cost, model = dialect.read(body)
                 digest, grade = (text, finish_reason, usage, failure or fault, cost, model, path), _ANSWERED
@@ -70,19 +64,46 @@ class Spool:
                 digest = (None, None, None, failure or unreadable, None, None, path)
                 grade = _FAILED if failure else _UNREADABLE
         if grade > self._grades[index]:
-            size = self._file.write(b"%b\t%b" % (to_json(digest), raw))
-            self._grades[index], self._offsets[index], self._sizes[index] = grade, self._end, size
-            self._end += size
+            self._grades[index] = grade
+            self._unsorted[index] = line = b"\t".join((to_json(digest), raw))
+            self._unsorted_bytes += len(line)
+            if self._unsorted_bytes > _RUN_BYTES:
+                self._spill()
 
     def lines(self, gap: Failure) -> Iterator[bytes]:
         """One line for each request, in order. Those that got none have the failure `gap`."""
-        self._file.flush()
-        # Past the buffer, which would be refilled for every row that is out of order.
-        seek, read = self._raw.seek, self._raw.read
         filler = to_json((None, None, None, gap, None, None, None)) + b"\t"
-        for offset, size in zip(self._offsets, self._sizes, strict=True):
-            if size:
-                seek(offset)
-                yield read(size) or b""
-            else:
-                yield filler
+        # A later run has the better line, so its rank is lower.
+        runs = [self._read(blocks, -number) for number, blocks in enumerate(self._runs)]
+        in_memory = ((index, -len(runs), line) for index, line in sorted(self._unsorted.items()))
+        expected = 0
+        for index, _, line in heapq.merge(*runs, in_memory):
+            if index > expected:
+                yield from repeat(filler, index - expected)
+            if index >= expected:
+                yield line
+                expected = index + 1
+        yield from repeat(filler, len(self) - expected)
+
+    @cached_property
+    def _file(self) -> IO[bytes]:
+        return self.enter_context(tempfile.TemporaryFile())
+
+    def _spill(self) -> None:
+        blocks, indexes, lines, size = [], [], [], 0
+        for left, index in zip(range(len(self._unsorted), 0, -1), sorted(self._unsorted), strict=True):
+            indexes.append(index)
+            lines.append(self._unsorted[index])
+            size += len(lines[-1])
+            if size > _BLOCK_BYTES or left == 1:
+                offset = self._file.tell()
+                blocks.append((offset, self._file.write(pack_page(indexes, [], lines, for_keeps=False))))
+                indexes, lines, size = [], [], 0
+        self._runs.append(blocks)
+        self._unsorted, self._unsorted_bytes = {}, 0
+
+    def _read(self, blocks: list[tuple[int, int]], rank: int) -> Iterator[tuple[int, int, bytes]]:
+        for offset, size in blocks:
+            self._file.seek(offset)
+            page = Page(self._file.read(size))
+            yield from zip(page.positions, repeat(rank), page.lines)

@@ -1,0 +1,32 @@
+from unittest import mock
+
+from hypothesis import given
+from hypothesis import strategies as st
+
+from aibatch_celery.core.failure import ErrorKind, Failure
+from aibatch_celery.core.provider import Row
+from aibatch_celery.dialects.chat import OPENAI
+from aibatch_celery.engine import spool as spooling
+
+FAILURE = Failure(ErrorKind.ERRORED, "No.")
+BODY = {"choices": [{"message": {"content": "Yes."}, "finish_reason": "stop"}]}
+WORST_TO_BEST = [(None, None, FAILURE), ("id", None, FAILURE), ("id", BODY, None)]
+
+
+@given(st.lists(st.tuples(st.integers(0, 19), st.integers(0, 2))), st.integers(1, 900), st.integers(1, 300))
+def test_each_request_gets_its_first_best_line_however_rows_arrive_and_spill(
+    arrivals, run_bytes, block_bytes
+):
+    best = {}
+    with (
+        mock.patch.multiple(spooling, _RUN_BYTES=run_bytes, _BLOCK_BYTES=block_bytes),
+        spooling.Spool(20) as spool,
+    ):
+        for serial, (index, grade) in enumerate(arrivals):
+            wire_id, body, failure = WORST_TO_BEST[grade]
+            spool.put(index, Row(wire_id, b"%d" % serial, (), body, failure), OPENAI)
+            if grade > best.get(index, (-1,))[0]:
+                best[index] = grade, b"%d" % serial
+        expected = [best.get(index, (0, b""))[1] for index in range(20)]
+        for _ in range(2):
+            assert [line.partition(b"\t")[2] for line in spool.lines(FAILURE)] == expected

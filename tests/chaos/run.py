@@ -19,6 +19,7 @@ from tests.support.servers import PostgresServer, RabbitServer, RedisServer
 
 SETUPS = {"redis": "Redis as broker and store", "rabbitmq": "RabbitMQ with PostgreSQL"}
 WORKERS = 3
+CALLBACK_WAIT = 45
 VENDOR_FAULT_RATE = 0.05
 
 # The defaults, some twenty times faster. A pause outlasts the lease, but not the lease and the grace
@@ -98,7 +99,8 @@ class Run:
                 blow()
                 self._wait(seconds=0.3)
         self._submit(up_to=plan.batches)
-        self._wait(self._all_is_delivered, every=1)
+        self._wait(self._all_have_finished, every=1)
+        self._wait(self._all_callbacks_ran, seconds=CALLBACK_WAIT, every=1)
         self.seconds = time.monotonic() - self._started_at
 
     def _submit(self, up_to):
@@ -191,12 +193,12 @@ class Run:
             time.sleep(every)
         return False
 
-    def _all_is_delivered(self):
-        ran = {event["task_id"] for name in ("then", "catch", "each") for event in self.cluster.events(name)}
-        for job in self.jobs:
-            if not job.batch.is_finished or job.batch.next_poll_at:
-                job.batch.refresh()
-            sent = {callback.task_id for callback in job.batch.callbacks} - {None}
-            if not job.batch.is_finished or job.batch.next_poll_at or sent - ran:
-                return False
-        return True
+    def _all_have_finished(self):
+        def is_idle(batch):
+            return batch.is_finished and not batch.next_poll_at
+
+        return all(is_idle(job.batch) or is_idle(job.batch.refresh()) for job in self.jobs)
+
+    def _all_callbacks_ran(self):
+        ran = {event.get("task_id") for event in self.cluster.events()} | {None}
+        return all(callback.task_id in ran for job in self.jobs for callback in job.batch.callbacks)

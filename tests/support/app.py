@@ -5,6 +5,7 @@ import os
 import time
 
 from celery import Celery
+from kombu.utils.functional import retry_over_time
 
 import aibatch_celery as aibatch
 from aibatch_celery import signals
@@ -22,13 +23,16 @@ def make_app(config, events_path):
             events.write(line + "\n")
 
     late = {"bind": True, "shared": False, "acks_late": True, "reject_on_worker_lost": True}
-    late |= {"autoretry_for": (StoreError,), "max_retries": None, "default_retry_delay": 1}
+
+    def patiently(read):
+        # Not by Celery's retry, which drops the task if the broker is down as well.
+        return retry_over_time(read, (StoreError,), interval_start=1, interval_step=0, timeout=120)
 
     @app.task(name="save", **late)
     def save(task, batch_id, *args):
         rows = [
             [r.id, r.error and r.error.kind, r.text, type(r.output).__name__]
-            for r in client.find(batch_id).results()
+            for r in patiently(lambda: list(client.find(batch_id).results()))
         ]
         note("then", batch=batch_id, args=args, task_id=task.request.id, rows=rows)
         return batch_id
@@ -39,7 +43,7 @@ def make_app(config, events_path):
 
     @app.task(name="handle", **late)
     def handle(task, batch_id, chunk):
-        ids = [result.id for result in client.find(batch_id).chunk(chunk)]
+        ids = patiently(lambda: [result.id for result in client.find(batch_id).chunk(chunk)])
         note("each", batch=batch_id, ids=ids, task_id=task.request.id)
 
     @app.task(name="echo", bind=True, shared=False)

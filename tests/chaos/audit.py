@@ -59,10 +59,10 @@ def audit(run):
     for event in run.cluster.events():
         seen[event["batch"], event["event"]].append(event)
     billed = run.sim.billed
+    for job in run.jobs:
+        job.batch.refresh()
     # An ordinary call in flight at a kill is billed unseen, so those jobs are left out of both totals.
-    costs = [
-        job.batch.refresh().cost for job in run.jobs if job.flavour != "direct" and job.batch.has_results
-    ]
+    costs = [job.batch.cost for job in run.jobs if job.flavour != "direct" and job.batch.has_results]
     requests = sum(len(job.prompts) for job in run.jobs)
     summary = f"  {len(run.jobs)} batches of {requests} requests in all, in {run.seconds:.0f} s\n"
     summary += "\n".join(f"  {name:<38}{count:>4}" for name, count in sorted(run.done.items()))
@@ -91,7 +91,7 @@ def _bill(sim):
 
 def _check_results(job, billed, seen, found):
     """Every reading counts: each run of `then`, and one made now."""
-    batch = job.batch.refresh()
+    batch = job.batch
     readings = [event["rows"] for event in seen[batch.id, "then"]]
     if batch.is_finished and batch.status != "given_up":
         readings.append([[r.id, r.error and r.error.kind, r.text] for r in batch.results()])

@@ -19,7 +19,7 @@ from tests.support.servers import PostgresServer, RabbitServer, RedisServer
 
 SETUPS = {"redis": "Redis as broker and store", "rabbitmq": "RabbitMQ with PostgreSQL"}
 WORKERS = 3
-CALLBACK_WAIT = 45
+CALLBACK_WAIT = 30
 VENDOR_FAULT_RATE = 0.05
 
 # The defaults, some twenty times faster. A pause outlasts the lease, but not the lease and the grace
@@ -35,6 +35,8 @@ SETTINGS = {
     "broker_connection_max_retries": None,
 }
 REDIS_REDELIVERY = {"visibility_timeout": 8, "unacked_restore_interval": 1, "unacked_restore_throttle": 1}
+# A worker killed while restoring keeps this lock, by default for five minutes.
+REDIS_REDELIVERY["unacked_mutex_expire"] = 2
 
 
 class Plan(NamedTuple):

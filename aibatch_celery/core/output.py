@@ -7,7 +7,7 @@ from contextlib import suppress
 from functools import cached_property, lru_cache
 from typing import Any
 
-from pydantic_core import ValidationError, from_json, to_json
+from pydantic_core import SchemaValidator, ValidationError, from_json, to_json
 
 from .errors import InvalidRequest
 from .failure import ErrorKind, Failure
@@ -45,7 +45,7 @@ class Output:
         """Where dialects keep what they made of the schema."""
         self._kind = kind
         self._described = described
-        self._validate_json: Callable[[str | bytes], Any] = self._validate_against_schema
+        self._type_validator: SchemaValidator | None = None
 
     @staticmethod
     def of(spec: Any) -> "Output":
@@ -100,7 +100,7 @@ class Output:
     def parse(self, text: str | None, finish_reason: str | None) -> tuple[Any, Failure | None]:
         """The validated answer, or why there is none. Never raises."""
         try:
-            if text and not (self._has_untagged_union and ("null" in text or '"key"' in text)):
+            if text and not (("null" in text or '"key"' in text) and self._restorer.has_untagged_union):
                 return self._validate_json(_unwrapped(text) if self.is_wrapped else text), None
         except Exception:
             pass  # It may only need restoring.
@@ -119,10 +119,6 @@ class Output:
             return None, Failure(ErrorKind.SCHEMA, f"The answer does not fit {self.name}: {_explain(error)}")
 
     @cached_property
-    def _has_untagged_union(self) -> bool:
-        return self._restorer.has_untagged_union
-
-    @cached_property
     def _restorer(self) -> Restorer:
         return Restorer(self.schema)
 
@@ -131,14 +127,16 @@ class Output:
         # Pydantic reads formats more widely than JSON Schema does, and has the last word once it is found.
         return validator_for(self.schema, check_formats=not self.type_is_missing)
 
-    def _validate_against_schema(self, text: str | bytes) -> Any:
+    def _validate_json(self, text: str | bytes) -> Any:
+        if self._type_validator is not None:
+            return self._type_validator.validate_json(text)
         value = from_json(text, allow_inf_nan=False)
         if not self._schema_validator.is_valid(value):
             raise ValueError(describe_fault(next(self._schema_validator.iter_errors(value))))
         return value
 
     def _use(self, kind: Any) -> None:
-        self._validate_json = _adapter(kind).validator.validate_json
+        self._type_validator = _adapter(kind).validator
         self._kind = kind
 
     def __repr__(self) -> str:

@@ -31,9 +31,8 @@ class Restorer:
     def has_untagged_union(self) -> bool:
         """If so, an answer that was not restored could pass as the wrong member."""
         everything = list(nodes(self._schema))
-        return any(map(self._is_rewritten, everything)) and not all(
-            _are_told_apart(self._shapes(node)) for node in everything if "anyOf" in node
-        )
+        unions = (self._shapes(node) for node in everything if "anyOf" in node)
+        return not all(map(_are_told_apart, unions)) and any(map(self._is_rewritten, everything))
 
     def _is_rewritten(self, node: Json) -> bool:
         required = node.get("required", ())

@@ -19,6 +19,7 @@ _SINGLE_SCHEMAS = frozenset(
     {"items", "additionalItems", "additionalProperties", "contains", "propertyNames"}
     | {"not", "if", "then", "else", "unevaluatedItems", "unevaluatedProperties"}
 )
+_HOLDERS = _NAMED_SCHEMAS | _LISTED_SCHEMAS | _SINGLE_SCHEMAS
 _VALUE_TYPES: dict[str, type | tuple[type, ...]] = {
     **dict.fromkeys(_NAMED_SCHEMAS, dict),
     **dict.fromkeys((*_LISTED_SCHEMAS, "enum", "required"), list),
@@ -45,13 +46,15 @@ def nodes(schema: Json) -> Iterator[Json]:
     pending: list[tuple[Any, int]] = [(schema, 0)]
     while pending:
         node, depth = pending.pop()
-        if isinstance(node, bool):
-            continue
         if not isinstance(node, dict):
+            if isinstance(node, bool):
+                continue
             raise InvalidRequest(f"The schema has {node!r:.60} where a schema object belongs.")
         if depth > MAX_DEPTH:
             raise InvalidRequest(f"The schema nests deeper than {MAX_DEPTH} levels. Flatten it.")
         yield node
+        if _HOLDERS.isdisjoint(node):
+            continue
         for keyword, value in node.items():
             if keyword in _NAMED_SCHEMAS:
                 pending += [(child, depth + 1) for child in value.values()]
@@ -76,8 +79,9 @@ def check_schema(schema: Json) -> None:
 
 def _is_sound(keyword: str, value: Any) -> bool:
     if keyword == "type":
-        names = [value] if isinstance(value, str) else value
-        return bool(names) and all(isinstance(name, str) and name in _TYPES for name in names)
+        if isinstance(value, str):
+            return value in _TYPES
+        return bool(value) and all(isinstance(name, str) and name in _TYPES for name in value)
     if keyword == "required":
         return all(isinstance(name, str) for name in value)
     if keyword in ("enum", "anyOf", "oneOf", "allOf"):

@@ -338,17 +338,18 @@ class _Rewriter:
 
     def _check_size(self, schema: Json) -> None:
         rules = self._rules
-        properties = unions = values = characters = 0
+        names: list[str] = []
+        values: list[Any] = []
+        unions = 0
         for node in nodes(schema):
-            names, choices = node.get("properties", ()), node.get("enum", ())
-            properties += len(names)
+            names += node.get("properties", ())
+            values += node.get("enum", ())
             unions += "anyOf" in node
-            values += len(choices)
-            characters += sum(map(len, names)) + sum(len(str(choice)) for choice in choices)
+        characters = sum(len(str(word)) for word in names + values)
         for count, limit, what in (
-            (properties, rules.max_properties, "properties"),
+            (len(names), rules.max_properties, "properties"),
             (unions, rules.max_unions, "unions or nullable fields"),
-            (values, rules.max_enum_values, "enum values"),
+            (len(values), rules.max_enum_values, "enum values"),
             (characters, rules.max_characters, "characters of names and values"),
             (self._levels(schema, {}), rules.max_levels, "levels of objects"),
         ):

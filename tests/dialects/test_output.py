@@ -1,7 +1,9 @@
 """Parsing answers, and finding their type again."""
 
+import gc
 import subprocess
 import sys
+import weakref
 from dataclasses import dataclass
 from functools import reduce
 from typing import Generic, Literal, TypeVar
@@ -192,3 +194,15 @@ DOUBLING = {str(n): {"allOf": [{"$ref": f"#/$defs/{n + 1}"}] * 2} for n in range
 def test_a_bad_output_is_refused_with_the_reason(spec, reason):
     with pytest.raises(InvalidRequest, match=reason):
         Output.of(spec)
+
+
+def test_an_output_is_freed_without_waiting_for_the_collector():
+    output = Output.load(Output.of(Refund.model_json_schema()).dump())
+    assert output.parse(REFUND, "stop") == (from_json(REFUND), None)
+    remains = weakref.ref(output)
+    gc.disable()
+    try:
+        del output
+        assert remains() is None
+    finally:
+        gc.enable()

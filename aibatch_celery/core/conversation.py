@@ -16,11 +16,22 @@ ANY_FORMAT = "any"
 _ROLES = {"user": "user", "assistant": "assistant", "system": "system", "developer": "system", "tool": "tool"}
 
 
-def load_messages(items: Iterable[Any]) -> list[Message]:
-    """Plain `Message`s holding lists of parts, with tool results in turns of their own. Idempotent."""
+class Conversation(tuple[Message, ...]):
+    """Plain `Message`s holding lists of parts, with tool results in turns of their own."""
+
+
+def load_messages(items: Iterable[Any]) -> Conversation:
+    if isinstance(items, Conversation):
+        return items
     if isinstance(items, str | Mapping) or not isinstance(items, Iterable):
         raise InvalidRequest("`messages` takes a list. Pass a single question as `prompt`.")
-    return [turn for item in items for turn in _turns(_as_message(item))]
+    turns: list[Message] = []
+    for item in items:
+        if _is_plain_text(item):
+            turns.append(Message(_ROLES[item["role"]], [Text(item["content"])]))
+        else:
+            turns += _turns(_as_message(item))
+    return Conversation(turns)
 
 
 def parse_arguments(arguments: Any) -> Any:
@@ -30,6 +41,14 @@ def parse_arguments(arguments: Any) -> Any:
         return from_json(arguments or "{}", allow_inf_nan=False)
     except ValueError:
         return arguments
+
+
+def _is_plain_text(item: Any) -> bool:
+    """The commonest message, which needs none of the general way's checks."""
+    if type(item) is not dict or len(item) != 2:
+        return False
+    content = item.get("content")
+    return item.get("role") in ("user", "assistant") and type(content) is str and content != ""
 
 
 def _as_message(item: Any) -> Message:

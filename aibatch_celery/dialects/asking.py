@@ -94,11 +94,11 @@ class Flavour:
             if native and native.format in (wire_format, ANY_FORMAT):
                 if native.data is not None:
                     yield native.data
-            elif isinstance(part, Attachment | File):
-                yield write(self._checked(part, turn.role))
             elif isinstance(part, Text):
                 if part.text:
                     yield write(part)
+            elif isinstance(part, Attachment | File):
+                yield write(self._checked(part, turn.role))
             elif part.type == ("tool_call" if turn.role == "assistant" else "tool_result"):
                 yield write(part)
             elif part.type == "tool_call":

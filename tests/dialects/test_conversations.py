@@ -7,6 +7,7 @@ from pydantic_core import to_json
 
 from aibatch_celery.core.attachments import MAX_ATTACHMENT_BYTES, load_attachments
 from aibatch_celery.core.content import Attachment, Message, ToolResult
+from aibatch_celery.core.conversation import load_messages
 from aibatch_celery.core.errors import InvalidRequest
 from aibatch_celery.core.tools import describe_tools
 from tests.dialects.samples import PDF, PNG, TEXT_DIALECTS, Refund, encode, find_all, get_weather, recorded
@@ -182,3 +183,21 @@ def test_unusable_attachments_are_refused(tmp_path):
     for item in huge, tmp_path, tmp_path / "none", b"", b"words", "file:///a.png", Attachment(), 3:
         with pytest.raises(InvalidRequest, match=r"[Aa]ttachment"):
             load_attachments([item])
+
+
+@pytest.mark.parametrize("role", ["user", "assistant", "developer", "tool", "robot", ["user"]])
+@pytest.mark.parametrize("content", ["Hello", " ", "", ["Hello"], 5])
+def test_a_plain_dict_is_loaded_or_refused_just_as_a_message_is(role, content):
+    def outcome(message):
+        try:
+            return to_json(load_messages([message]))
+        except InvalidRequest as error:
+            return str(error)
+
+    assert outcome({"role": role, "content": content}) == outcome(Message(role, content))
+
+
+def test_a_conversation_is_loaded_only_once():
+    loaded = load_messages([QUESTION])
+    assert load_messages(loaded) is loaded
+    assert to_json(loaded) == to_json(list(loaded))

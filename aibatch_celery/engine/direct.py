@@ -23,6 +23,8 @@ from .spool import Spool
 # A 500 may be this request's own doing, and must not hold up the batch for ever.
 _MOST_STRIKES = 3
 _ROOM_FOR_ANSWERS = 2**20
+# Answers that come this close together share a commit, which costs more than a call.
+_GATHER_SECONDS = 0.02
 
 
 def make_calls(claim: Claim, part: Part) -> None:
@@ -50,7 +52,8 @@ def make_calls(claim: Claim, part: Part) -> None:
             if not in_flight:
                 break
             rows = {}
-            for future in wait(in_flight, return_when=FIRST_COMPLETED).done:
+            wait(in_flight, return_when=FIRST_COMPLETED)
+            for future in wait(in_flight, _GATHER_SECONDS).done:
                 position = in_flight.pop(future)
                 try:
                     rows[position] = future.result()

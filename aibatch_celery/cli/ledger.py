@@ -15,7 +15,9 @@ from .reading.rows import BadLine, Row
 from .terminal import warn
 
 _OWN_COLUMNS = ("id", "text", "error", "cost")
+# A row takes kilobytes, so pages of the usual 4 KB would cost a system call or more for each.
 _TABLES = """
+    PRAGMA page_size = 32768;
     PRAGMA journal_mode = OFF;
     PRAGMA cache_size = -8000;
     CREATE TABLE rows (id TEXT UNIQUE, line INTEGER, request BLOB, cells BLOB);

@@ -28,7 +28,9 @@ def printable(text: str, *, keep_lines: bool = False) -> str:
 def as_json(value: Any, indent: int | None = None) -> str:
     from pydantic_core import to_json
 
-    return _UNSAFE_IN_JSON.sub(_escaped, to_json(value, indent=indent, inf_nan_mode="null").decode())
+    text = to_json(value, indent=indent, inf_nan_mode="null").decode()
+    # Searching takes far longer than encoding, and ASCII has only one character to escape.
+    return text if text.isascii() and "\x7f" not in text else _UNSAFE_IN_JSON.sub(_escaped, text)
 
 
 def say(text: str, colour: str | None = None, *, err: bool = True) -> None:

@@ -8,6 +8,8 @@ if TYPE_CHECKING:
 else:
     # On first use, so that `aibatch --help` and pytest's plug-in scan import neither Celery nor Pydantic.
     def __getattr__(name: str) -> Any:
+        if name == "testing":
+            return import_module(".testing", __name__)
         public = import_module(".public", __name__)
         if name not in (*public.__all__, "__all__"):
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -1,8 +1,8 @@
 """The module-level functions, which act on the app that was last given to `setup`."""
 
 from collections.abc import Awaitable, Callable
-from functools import wraps
-from inspect import iscoroutinefunction
+from functools import partial, wraps
+from inspect import iscoroutinefunction, signature
 from typing import Any, Concatenate, ParamSpec, TypeVar, Unpack, cast
 
 from celery import Celery
@@ -73,6 +73,8 @@ def _on_current(method: Callable[Concatenate[Client, P], T]) -> Callable[P, T]:
     async def call_async(*args: P.args, **kwargs: P.kwargs) -> Any:
         return await cast(Awaitable[Any], call(*args, **kwargs))
 
+    # Without `self`, for help() and for mocks.
+    call.__signature__ = call_async.__signature__ = signature(partial(method, None))  # type: ignore[attr-defined, arg-type]
     return cast(Callable[P, T], call_async) if iscoroutinefunction(method) else call
 
 

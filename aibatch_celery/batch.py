@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from contextlib import nullcontext
-from dataclasses import replace
 from datetime import datetime, timedelta
 from decimal import Decimal
 from typing import Any, Self, Unpack
@@ -16,9 +15,10 @@ from .core.progress import Counts, Status
 from .core.record import Event, Record
 from .core.sequels import is_worth_resending
 from .core.usage import Usage, total_usage
-from .engine import control, copying, keys, records, submitting
+from .engine import control, keys, records
 from .engine.context import Engine
 from .engine.reading import Reader
+from .engine.retrying import retry_key, submit_failures
 from .engine.turn import advance
 from .options import CHUNK_SIZE, RunOptions, check_names, new_record, pace, short_text, whole_number
 from .results import Chunk, Results
@@ -164,7 +164,7 @@ class Batch:
 
     def results(self, *, output: Any = None) -> Results:
         """`output` stands in for the type that was submitted, where this process cannot find that."""
-        if not self.is_finished or self.status == Status.GIVEN_UP:
+        if not self.is_finished or self.error:
             self.refresh()
         if not self.is_finished:
             raise BatchNotReady(
@@ -195,7 +195,7 @@ class Batch:
             advance(self._engine, self.id)
         return self.refresh()
 
-    def wait(self, timeout: float | None = None, *, progress: bool = False) -> Self:
+    def wait(self, timeout: float | timedelta | None = None, *, progress: bool = False) -> Self:
         """Block until the run has ended, in `then` or in `catch`. `progress` draws a bar on stderr."""
         from .progress_bar import progress_bar
 
@@ -205,7 +205,7 @@ class Batch:
                 self._engine.sleep(pause)
         return self
 
-    async def wait_async(self, timeout: float | None = None) -> Self:
+    async def wait_async(self, timeout: float | timedelta | None = None) -> Self:
         pauses = self._pauses(timeout)
         while (pause := await in_thread(lambda: self._engine, lambda: next(pauses, None))) is not None:
             await self._engine.sleep_async(pause)
@@ -228,29 +228,20 @@ class Batch:
     def retry_failed(self, **options: Unpack[RunOptions]) -> "Batch":
         """A new batch of the retryable and the stopped requests. A second call returns the same one."""
         check_names(options, RunOptions)
-        if "fallback" in options:
-            raise InvalidRequest("The new batch keeps this one's fallback.")
-        schema = bool(options.get("retry_schema"))
-        positions = {
-            r.position for r in self.results().failed() if r.error and is_worth_resending(r.error, schema)
-        }
-        source = self._record
-        if not positions or source.adopted:
+        if options.keys() & {"fallback", "key"}:
+            raise InvalidRequest("The new batch keeps this one's fallback, and has a key of its own.")
+        record, schema = new_record(self._app, self._engine, options), bool(options.get("retry_schema"))
+        failures = self.results().failed()
+        positions = {r.position for r in failures if r.error and is_worth_resending(r.error, schema)}
+        if self.status != Status.GIVEN_UP and (not positions or self._record.adopted):
             raise InvalidRequest(f"Batch {self.id} has no failure that could be sent again.")
-        record = new_record(
-            self._app, self._engine, {"key": f"retry:{self.id}", "tags": self.tags, **options}
-        )
-        record.policy = replace(
-            record.policy,
-            fallback=source.policy.fallback,
-            provider_options=record.policy.provider_options or source.policy.provider_options,
-        )
-        entries = copying.source_of(self._engine, source, positions)
-        return Batch(
-            self._app,
-            self._engine,
-            submitting.submit(self._engine, record, entries, options.get("max_parts")),
-        )
+        successor = submit_failures(self._engine, self._record, positions, record, options.get("max_parts"))
+        return Batch(self._app, self._engine, successor)
+
+    def find_retry(self) -> "Batch | None":
+        """The batch that `retry_failed` made of this one, if there is one."""
+        record = keys.holder_of(self._engine, retry_key(self.id))
+        return Batch(self._app, self._engine, record) if record else None
 
     def resend(self, callback_id: str | None = None) -> Self:
         """Send a callback again, under the same task id. By default, those never seen to run."""
@@ -284,9 +275,10 @@ class Batch:
         self._record = records.find(self._engine, record.id) if self._engine.bus.runs_inline else record
         return self
 
-    def _pauses(self, timeout: float | None) -> Iterator[float]:
+    def _pauses(self, timeout: float | timedelta | None) -> Iterator[float]:
         """Looks at the batch until it has finished, yielding how long to pause between looks."""
         engine, pause = self._engine, _FIRST_LOOK
+        timeout = timeout.total_seconds() if isinstance(timeout, timedelta) else timeout
         give_up_at = float("inf") if timeout is None else engine.clock() + timeout
         while not (self.advance() if engine.bus.runs_inline else self.refresh()).is_finished:
             if engine.transactions.is_open() and self.status in (Status.HELD, Status.PENDING):

@@ -24,10 +24,18 @@ from .core.store import Store
 from .engine import control, keys, records, submitting
 from .engine.budget import Estimate
 from .engine.context import Bus, Engine, Providers
-from .engine.encoding import Encoder
+from .engine.encoding import Encoder, body_as_json
 from .engine.outputs import OutputsWriter
 from .engine.sweep import sweep
-from .options import FollowOptions, RequestDefaults, SubmitOptions, check_names, defaults_in, new_record
+from .options import (
+    FollowOptions,
+    RequestDefaults,
+    SubmitOptions,
+    check_names,
+    defaults_in,
+    new_record,
+    whole_number,
+)
 from .spending import Grouping, Spend, sum_spend
 from .steps import register_steps, step_after_task, step_of_template
 from .worker.bus import CeleryBus
@@ -154,6 +162,8 @@ class Client:
             raise InvalidRequest(f"{status!r} is not a status. Choose from: {', '.join(Status)}.")
         if before is not None and not records.is_batch_id(before):
             raise InvalidRequest(f"`before` takes a batch id, not {before!r:.80}.")
+        if limit is not None:
+            whole_number("limit", limit, least=0)
         found = records.listing(
             self.engine, status=status and str(status), before=before, page=min(limit or 100, 100)
         )
@@ -236,7 +246,7 @@ def resolve(providers: Providers, request: Any, defaults: RequestDefaults) -> Re
         providers, Record(id="", created_at=0), OutputsWriter(lambda name, page: None), defaults
     )
     destination, body, *_ = encoder.build(given)
-    target, body_bytes = destination.target, to_json(body)
+    target, body_bytes = destination.target, body_as_json(body)
     request_id = None if given.id is None else id_as_text(given.id)
     opening, middle, closing = destination.provider.frame(target.model, target.endpoint)
     return ResolvedRequest(

@@ -92,7 +92,7 @@ def new_record(app: Celery, engine: Engine, options: Mapping[str, Any]) -> Recor
     if "every" in given:
         every = given["every"]
         controls.interval, controls.max_interval = (
-            pace(*every) if isinstance(every, tuple | list) else pace(every)
+            pace(*every) if isinstance(every, tuple | list) and len(every) == 2 else pace(every)
         )
     policy = Policy(
         retries=whole_number("retries", given.get("retries", 0), least=0),

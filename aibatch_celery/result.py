@@ -7,8 +7,9 @@ from pydantic_core import from_json
 
 from .core.content import Content, Embedding, File, Message, ToolCall
 from .core.errors import OutputUnavailable
-from .core.failure import ErrorKind, Failure
-from .core.money import add_up, least_sure, price_key
+from .core.failure import Failure
+from .core.fastjson import load_json
+from .core.money import add_up, is_unbilled, least_sure, price_key
 from .core.record import Target
 from .core.rows import dig, failure_from, judge
 from .core.usage import Usage
@@ -26,7 +27,7 @@ class Result:
         self._reader = reader
         self._row = row
         line = row[3]
-        self._digest = digest = from_json(line[: line.index(b"\t")], cache_strings=False)
+        self._digest = digest = load_json(line[: line.index(b"\t")])
         self._judged: tuple[Any, Failure | None] | None = None
         self.id: str
         self.id, self._metadata = reader.ids[row[0]]
@@ -151,9 +152,7 @@ class Result:
         if reported is not None:
             return Decimal(reported), "reported"
         if counts is None:
-            error = failure_from(failure)
-            is_free = error.never_ran or (error.kind == ErrorKind.ERRORED and error.code != "answer_lost")
-            return (Decimal(0), "unbilled") if is_free else (None, None)
+            return (Decimal(0), "unbilled") if is_unbilled(failure_from(failure)) else (None, None)
         target, prices = self._target, self._reader.record.prices
         price = prices.get(price_key(target, target.model, part.direct))
         price = price or prices.get(price_key(target, reply_model, part.direct))

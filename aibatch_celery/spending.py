@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from datetime import date
+from datetime import date, datetime
 from decimal import Decimal
 from itertools import product
 from typing import Any, Literal, TypeAlias
@@ -35,6 +35,7 @@ def sum_spend(
 ) -> list[Spend]:
     if not set(by) <= {"day", "model", "tag"}:
         raise InvalidRequest(f"Spend is summed by day, model or tag, not by {by!r:.80}.")
+    since, until = (day.date() if isinstance(day, datetime) else day for day in (since, until))
     sums: dict[tuple[Any, ...], list[Charge]] = defaultdict(list)
     for record in batches:
         for tally in tallies(record):

@@ -80,7 +80,9 @@ def register_steps(app: Celery, engine_of: Callable[[], Engine]) -> None:
     @app.task(name=STEP_END_TASK, throws=(errors.AIBatchError,), **durable)
     def step_end(batch_id: str, error: dict[str, Any] | None) -> str:
         if error:
-            raise errors.error_named(error["type"])(f"Batch {batch_id}: {error['message']}")
+            raise errors.error_named(error["type"])(
+                f"Batch {batch_id}: {errors.without_quotations(error['message'])}"
+            )
         return batch_id
 
 

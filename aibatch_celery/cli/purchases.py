@@ -59,10 +59,6 @@ class Purchase:
         self._read()
 
 
-def retry_key(batch: Batch) -> str:
-    return f"retry:{batch.id}"
-
-
 def canonical_json(value: Any) -> bytes:
     return to_json(_in_order(value))
 

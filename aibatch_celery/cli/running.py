@@ -11,7 +11,7 @@ from .describing import summary_of
 from .exits import Exit, Refused
 from .following import exit_for, follow, parting_words, report_cost, report_trouble, total_cost
 from .ledger import Ledger
-from .purchases import Purchase, retry_key
+from .purchases import Purchase
 from .reading import read_rows
 from .reading.rows import BadLine, Wanted
 from .reading.source import Source
@@ -129,7 +129,7 @@ class _Run:
         if self._options.again:
             purchase.begin_round()
         batches = [self._reattach(purchase.batch(again=self._options.again)) or self._buy(purchase.key)]
-        while retry := self._still_there(self._client.find_by_key(retry_key(batches[-1]))):
+        while retry := self._still_there(batches[-1].find_retry()):
             say(f"Taking in the answers of its retry, batch {retry.id}.")
             batches.append(retry.resume())
         if self._options.no_wait and not self._target.is_simulated:

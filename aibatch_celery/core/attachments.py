@@ -29,6 +29,8 @@ def load_attachments(items: Iterable[Any]) -> list[Attachment]:
     """Reads paths and works out media types. URLs are never fetched."""
     if isinstance(items, str | bytes | os.PathLike | Attachment):
         items = [items]
+    if not isinstance(items, Iterable):
+        raise InvalidRequest(f"`attachments` takes a list, not {type(items).__name__}.")
     return [_complete(_as_attachment(item)) for item in items]
 
 

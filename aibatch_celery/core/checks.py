@@ -43,6 +43,8 @@ def each_request(requests: Any) -> Iterator[AnyRequest]:
     if isinstance(requests, (str, *_REQUEST_TYPES)):
         requests = [requests]
     elif isinstance(requests, Mapping):
+        if len(requests) > 1 and _is_fields(requests) and requests.keys() & {"prompt", "messages", "body"}:
+            raise InvalidRequest("This dict reads as one request's fields, not as ids. Put it in a list.")
         requests = requests.items()
     elif getattr(requests, "_result_cache", ()) is None:
         # A Django queryset, which plain iteration would load whole.
@@ -51,8 +53,8 @@ def each_request(requests: Any) -> Iterator[AnyRequest]:
         raise InvalidRequest(
             f"`requests` is an iterable or a dict of requests, not {type(requests).__name__}."
         )
-    for item in requests:
-        yield item if isinstance(item, _REQUEST_TYPES) else _as_request(item)
+    for position, item in enumerate(requests):
+        yield item if isinstance(item, _REQUEST_TYPES) else _as_request(item, position)
 
 
 def id_as_text(request_id: object) -> str:
@@ -105,25 +107,25 @@ def check_prompt(prompt: object) -> None:
         raise InvalidRequest("Its prompt is empty.")
 
 
-def _as_request(item: Any) -> AnyRequest:
+def _as_request(item: Any, position: int) -> AnyRequest:
     if isinstance(item, str):
         return Request(item)
     if isinstance(item, tuple | list) and len(item) == 2:
         request_id, request = item
+        if _is_fields(request):
+            request = Request(**request)
         if not isinstance(request, _REQUEST_TYPES):
-            return (
-                Request(**request, id=request_id) if _is_fields(request) else Request(request, id=request_id)
-            )
+            return Request(request, id=request_id)
         if request.id is not None and str(request.id) != str(request_id):
             raise InvalidRequest(f"The request {request.id!r} stands under another id, {request_id!r}.")
         return replace(request, id=request_id)
     if _is_fields(item):
         return Request(**item)
     raise InvalidRequest(
-        f"A request is a Request, a prompt, an (id, prompt) pair or a dict of a Request's fields, "
+        f"Position {position}: a request is a Request, a prompt, an (id, prompt) pair or a dict of fields, "
         f"not {f'a dict with the keys {list(item)}' if isinstance(item, dict) else type(item).__name__}."
     )
 
 
 def _is_fields(item: object) -> bool:
-    return isinstance(item, dict) and item.keys() <= Request.__dataclass_fields__.keys()
+    return isinstance(item, dict) and all(key in Request.__dataclass_fields__ for key in item)

@@ -19,8 +19,12 @@ AIBatchError
     └── Outage, Refusal, Rejection, OverQuota
 """
 
+import re
 from collections.abc import Sequence
 from typing import NamedTuple
+
+# Quoted text with a space in it. Names of fields, models and variables have none.
+_QUOTED_WORDS = re.compile(r"""(?<!\w)(["'`])(?=\S)(?:(?!\1)\S)*\s.*?(?:\1(?!\w)|$)""", re.DOTALL)
 
 
 class AIBatchError(Exception):
@@ -168,6 +172,11 @@ class Rejection(ProviderError):
 
 class OverQuota(ProviderError):
     """The account has no room for this part now. The vendor did nothing."""
+
+
+def without_quotations(message: str) -> str:
+    """For logs and monitors. A vendor that finds fault with a prompt may quote it."""
+    return _QUOTED_WORDS.sub("…", message)
 
 
 def error_named(name: str) -> type[AIBatchError]:

@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Sequence
 from decimal import Decimal, localcontext
 
+from .failure import ErrorKind, Failure
 from .price import EXACT
 from .record import Target
 
@@ -14,6 +15,11 @@ SOURCES = ("unbilled", "reported", "allocated", "configured", "catalog", "estima
 
 def price_key(target: Target, model: str, direct: bool) -> str:
     return f"{target.provider}:{model}{' direct' if direct else ''}"
+
+
+def is_unbilled(failure: Failure) -> bool:
+    """For a request with no answer. A line that was lost or could not be read may have been billed."""
+    return failure.never_ran or (failure.kind == ErrorKind.ERRORED and failure.code != "answer_lost")
 
 
 def add_up(amounts: Iterable[Decimal | None]) -> Decimal | None:

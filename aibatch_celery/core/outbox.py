@@ -26,6 +26,11 @@ def never_ran(record: Record) -> list[str]:
     return [key for key, delivery in record.outbox.items() if delivery.watched and key not in ran]
 
 
+def chunks_in_hand(record: Record) -> bool:
+    each = {callback.id for callback in record.controls.callbacks if callback.event == "each"}
+    return any(record.outbox[key].callback in each for key in (*unsent(record), *never_ran(record)))
+
+
 def delivery_task_id(batch_id: str, key: str) -> str:
     return f"aibatch-{batch_id}-{key}"
 

@@ -8,7 +8,7 @@ from functools import cached_property
 from itertools import accumulate, pairwise
 from typing import Any
 
-from pydantic_core import from_json, to_json
+from .fastjson import dump_json, load_json
 
 if sys.version_info >= (3, 14):
     from compression import zstd
@@ -23,7 +23,7 @@ _WORTH_COMPRESSING = 512
 
 
 def pack_page(positions: list[int], notes: list[Any], lines: list[bytes], *, for_keeps: bool = True) -> bytes:
-    header = _squeeze(to_json((positions, notes, list(accumulate(map(len, lines))))))
+    header = _squeeze(dump_json((positions, notes, list(accumulate(map(len, lines))))))
     return b"%b%b%b" % (
         len(header).to_bytes(4),
         header,
@@ -37,7 +37,7 @@ class Page:
         view = memoryview(packed)
         self.positions: list[int]
         self.notes: list[Any]
-        self.positions, self.notes, self._ends = from_json(_expand(view[4:end]))
+        self.positions, self.notes, self._ends = load_json(_expand(view[4:end]))
         self._data = view[end:]
 
     @cached_property

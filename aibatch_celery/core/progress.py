@@ -47,11 +47,13 @@ def status_of(record: Record) -> Status:
 
 
 def counts_of(record: Record) -> Counts:
-    """Final outcomes of settled parts, and the vendor's live figures for the others."""
+    """Final outcomes of settled parts, and the vendor's live figures for those still running."""
     succeeded = failed = 0
     for part in record.parts:
-        succeeded += part.tally.succeeded if part.tally else part.succeeded
-        failed += sum(part.tally.failed.values()) if part.tally else part.failed
+        if part.tally:
+            succeeded, failed = succeeded + part.tally.succeeded, failed + sum(part.tally.failed.values())
+        elif part.active:
+            succeeded, failed = succeeded + part.succeeded, failed + part.failed
     return Counts(record.total, succeeded, failed)
 
 

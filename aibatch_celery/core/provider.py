@@ -131,6 +131,7 @@ class Row(NamedTuple):
     path: tuple[str, ...] = ()
     """The keys that lead from `raw` to the vendor's body (or its error)."""
     body: Json | None = None
+    """At least what the dialect's `read` needs of it."""
     failure: Failure | None = None
 
 

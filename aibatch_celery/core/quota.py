@@ -25,6 +25,10 @@ class Waiter(NamedTuple):
 class Ledger:
     learned: float | None = None
     """The enqueued tokens that the vendor seems to allow."""
+    learned_by: str | None = None
+    """The batch that was last seated or refused."""
+    successes: int = 0
+    """Since the last refusal."""
     paused_until: float = 0
     pauses: int = 0
     audited_at: float = 0
@@ -45,6 +49,9 @@ class Ledger:
         now = wanted.taken_at
         if token in self.seats:
             return self.seats[token].tokens
+        if not self.seats and self.next_in_line(now) is None and self.learned_by != wanted.batch_id:
+            # What an earlier job met may have been a passing refusal, and a new probe costs nothing.
+            self.learned = None
         limit = min(self.learned or math.inf, limits.max_enqueued_tokens or math.inf)
         tokens = max(1, int(min(wanted.tokens, limit)))
         if (
@@ -54,14 +61,17 @@ class Ledger:
             and (not self.seats or self.in_flight + tokens <= limit)
         ):
             self.seats[token] = wanted._replace(tokens=tokens)
+            self.learned_by = wanted.batch_id
             self.line.pop(wanted.batch_id, None)
             return tokens
         rank = self.line[wanted.batch_id].rank if wanted.batch_id in self.line else now
         self.line[wanted.batch_id] = Waiter(rank, max(now, self.paused_until) + patience)
         return 0
 
-    def refused(self, token: str, tokens: int, *, splittable: bool, now: float, pace: Pace) -> None:
+    def refused(self, token: str, seat: Seat, *, splittable: bool, pace: Pace) -> None:
+        batch_id, tokens, now = seat
         self.seats.pop(token, None)
+        self.learned_by, self.successes = batch_id, 0
         if self.seats:
             # The limit lies between what is in flight and what was asked.
             self.learned = max(self.in_flight, (self.in_flight + tokens) / 2)
@@ -79,7 +89,9 @@ class Ledger:
             return
         self.pauses = 0
         if self.learned:
-            self.learned += seat.tokens / 4
+            # Ever faster, so that a limit that was learned too low is soon left behind.
+            self.learned += seat.tokens * 2 ** min(self.successes, 4) / 4
+            self.successes += 1
         # A batch that has just been served goes behind the others, so a huge job cannot starve a small one.
         if seat.batch_id in self.line:
             self.line[seat.batch_id] = self.line[seat.batch_id]._replace(rank=now)

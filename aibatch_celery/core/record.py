@@ -11,7 +11,7 @@ from typing import Any, Literal, NamedTuple, TypeAlias
 
 from pydantic import TypeAdapter
 
-from .errors import BatchError, NewerFormat
+from .errors import BatchError, InvalidRequest, NewerFormat
 from .price import Price
 from .request import Json, Kind
 from .usage import Usage
@@ -196,6 +196,29 @@ class Delivery:
 
 
 @dataclass(slots=True, kw_only=True)
+class Policy:
+    retries: int = 0
+    retry_schema: bool = False
+    max_cost: Decimal | None = None
+    deadline: float | None = None
+    fallback: str | None = None
+    provider_options: dict[str, Json] = field(default_factory=dict)
+
+    def address_options(self, providers: set[str]) -> None:
+        """Put the options that were given under no provider's name under that of the job's one provider."""
+        if shared := self.provider_options.pop("", None):
+            if len(providers) > 1:
+                raise InvalidRequest(
+                    "The job has several providers, so give provider_options under their names."
+                )
+            self.provider_options[min(providers)] = shared
+
+    @property
+    def fallback_model(self) -> str | None:
+        return None if self.fallback == "direct" else self.fallback
+
+
+@dataclass(slots=True, kw_only=True)
 class Controls:
     """What callers have asked for. Counters only grow, and the lease holder keeps what it has heeded."""
 
@@ -212,6 +235,10 @@ class Controls:
     ran: dict[str, str] = field(default_factory=dict)
     """By delivery, the state that its task ended in."""
     resends: dict[str, int] = field(default_factory=dict)
+    next_policy: Policy | None = None
+    """For the run that was last asked for."""
+    retried_as: str | None = None
+    """The batch that took over its failures; empty while that is being stored."""
 
 
 @dataclass(slots=True, kw_only=True)
@@ -224,16 +251,6 @@ class Wake:
     sweep_at: float | None = None
     """When a sweeper should step in."""
     resends: int = 0
-
-
-@dataclass(slots=True, kw_only=True)
-class Policy:
-    retries: int = 0
-    retry_schema: bool = False
-    max_cost: Decimal | None = None
-    deadline: float | None = None
-    fallback: str | None = None
-    provider_options: dict[str, Json] = field(default_factory=dict)
 
 
 @dataclass(slots=True, kw_only=True)

@@ -1,6 +1,6 @@
 """Token estimates without a tokenizer, for quotas and budgets."""
 
-from typing import Any
+import re
 
 from .models import max_output_tokens
 from .record import Target
@@ -15,14 +15,27 @@ _LIKELY_OUTPUT = 500
 _HIDDEN_INPUT = 600
 _LARGEST_KNOWN_OUTPUT = 128_000
 _LIKELY_IMAGE_OUTPUT, _HIGHEST_IMAGE_OUTPUT = 1_300, 6_500
-_SMALLEST_BLOB = 4_096
+_SMALLEST_FILE = 64
+# The start of a JSON string that holds a file: a link, a data URL, or the base64 of a known first few bytes.
+_FILE = re.compile(
+    rb'"(?:(?P<link>(?:url|uri|fileUri|file_url|image_url|document_url)":"[a-z0-9]+://)'
+    rb"|(?P<pdf>data:application/pdf;|JVBERi)|data:image/|iVBORw0K|/9j/|R0lGOD|UklGR)"
+)
+_IMAGE = re.compile(rb'"(?:input_)?image[/"_]|\.(?:png|jpe?g|gif|webp)\b')
 
 
-def input_tokens(body: Any, size: int) -> int:
-    """For a body of `size` bytes. Inline files are not text, so they are counted by their kind."""
-    blobs = _blobs(body) if size > _SMALLEST_BLOB else []
-    files = sum(len(blob) // _PDF_BYTES_PER_TOKEN if "JVBER" in blob[:80] else IMAGE_TOKENS for blob in blobs)
-    return (size - sum(map(len, blobs))) // BYTES_PER_TOKEN + files + 1
+def input_tokens(body: bytes) -> int:
+    """Files are not text, so they are counted by their kind."""
+    text_bytes, for_files = len(body), 0
+    for found in _FILE.finditer(body):
+        size = body.index(b'"', found.end()) - found.end()
+        if found["link"]:
+            surroundings = body[max(0, found.start() - 40) : found.end() + size]
+            for_files += IMAGE_TOKENS if _IMAGE.search(surroundings) else LINKED_PDF_TOKENS
+        elif size > _SMALLEST_FILE and b" " not in body[found.end() : found.end() + _SMALLEST_FILE]:
+            text_bytes -= size
+            for_files += size // _PDF_BYTES_PER_TOKEN if found["pdf"] else IMAGE_TOKENS
+    return text_bytes // BYTES_PER_TOKEN + for_files + 1
 
 
 def likely_usage(target: Target, tokens: int, cap: int | None) -> Usage:
@@ -43,22 +56,3 @@ def highest_usage(target: Target, tokens: int, cap: int | None) -> Usage:
 
 def _image_usage(tokens: int, images: int, each: int) -> Usage:
     return Usage(tokens, images * each, output_image_tokens=images * each, images=images)
-
-
-def _blobs(value: Any) -> list[str]:
-    blobs, unvisited = [], [value]
-    while unvisited:
-        item = unvisited.pop()
-        if isinstance(item, str):
-            if len(item) > _SMALLEST_BLOB and _starts_like_a_file(item):
-                blobs.append(item)
-        elif isinstance(item, dict):
-            unvisited += item.values()
-        elif isinstance(item, list):
-            unvisited += item
-    return blobs
-
-
-def _starts_like_a_file(text: str) -> bool:
-    # A data URL, or the base64 of the first bytes of a PDF, PNG, JPEG, GIF or WebP file.
-    return text.startswith(("data:image/", "data:application/", "JVBER", "iVBOR", "/9j/", "R0lGO", "UklGR"))

@@ -90,10 +90,8 @@ def obstacle(claim: Claim, part: Part) -> Failure | None:
     max_cost = record.policy.max_cost
     if max_cost is None:
         return None
-    slips = (Slip(*slip) for _, slip in claim.table(part.table).notes(part.start, part.count))
-    demand = Counter((slip.target, slip.cap, slip.tokens) for slip in slips)
-    part.ceiling = estimate_demand(claim.engine, record, demand, [part]).highest_cost
-    committed = add_up(_committed(other) for other in record.parts if other.state != "unsent")
+    part.ceiling = _ceiling(claim, part)
+    committed = add_up(_committed(claim, other) for other in record.parts if other.state != "unsent")
     total = add_up((committed, part.ceiling))
     if total is not None and total <= max_cost:
         return None
@@ -103,9 +101,15 @@ def obstacle(claim: Claim, part: Part) -> Failure | None:
     return Failure(ErrorKind.CANCELLED, message, "budget_exceeded", never_ran=True)
 
 
-def _committed(part: Part) -> Decimal | None:
+def _ceiling(claim: Claim, part: Part) -> Decimal | None:
+    slips = (Slip(*slip) for _, slip in claim.table(part.table).notes(part.start, part.count))
+    demand = Counter((slip.target, slip.cap, slip.tokens) for slip in slips)
+    return estimate_demand(claim.engine, claim.record, demand, [part]).highest_cost
+
+
+def _committed(claim: Claim, part: Part) -> Decimal | None:
     cost = add_up(charge.cost for charge in part.tally.charges) if part.tally else None
-    return part.ceiling if cost is None else cost
+    return (part.ceiling or _ceiling(claim, part)) if cost is None else cost
 
 
 def _spent(record: Record) -> Decimal:

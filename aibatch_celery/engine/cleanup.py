@@ -27,17 +27,12 @@ def delete_uploads(claim: Claim) -> None:
                 claim.log("not_deleted", f"{upload} was not deleted: {loggable(error)}", part)
 
 
-def expiry(engine: Engine, record: Record) -> float | None:
-    """When retention may remove a finished batch."""
-    days = engine.settings.retention_days
-    if days is None or record.ending is None or any(part.state != "settled" for part in record.parts):
-        return None
-    last_sent = max((entry.sent_at or 0 for entry in record.outbox.values()), default=0)
-    return max(record.ending.at, last_sent) + days * DAY
-
-
-def is_spared(record: Record) -> bool:
-    return bool(outbox.never_ran(record) or outbox.unsent(record))
+def next_visit(engine: Engine, record: Record, now: float) -> float | None:
+    """When a sweeper should look at a batch with no work left: for a lost callback, or for retention."""
+    if sent := [record.outbox[key].sent_at or now for key in outbox.never_ran(record)]:
+        # Retention spares it, so only the callback matters, and less with every look.
+        return now + min(max(engine.settings.lease_seconds, (now - max(sent)) / 4), DAY)
+    return _expiry(engine, record)
 
 
 def erase(claim: Claim) -> bool:
@@ -79,3 +74,12 @@ def _erase_at_vendor(claim: Claim, part: Part) -> bool:
         provider.cancel(remote.id)
         part.cancel_sent = True
     return False
+
+
+def _expiry(engine: Engine, record: Record) -> float | None:
+    """When retention may remove a finished batch."""
+    days = engine.settings.retention_days
+    if days is None or record.ending is None or any(part.state != "settled" for part in record.parts):
+        return None
+    last_sent = max((entry.sent_at or 0 for entry in record.outbox.values()), default=0)
+    return max(record.ending.at, last_sent) + days * DAY

@@ -30,6 +30,9 @@ class Bus(Protocol):
     def publish(self, callback: Callback, args: Sequence[Any], *, batch_id: str, delivery: str) -> bool:
         """Send a callback. Returns whether our own workers will see it run."""
 
+    def has_lost(self, callback: Callback, *, batch_id: str, delivery: str) -> bool:
+        """A callback that was sent is certainly neither waiting in the broker nor running."""
+
     def after_turn(self) -> None:
         """Called once the lease is released. An inline bus runs its callbacks here."""
 

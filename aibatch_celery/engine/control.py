@@ -5,9 +5,10 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import replace
 
+from ..core import outbox
 from ..core.errors import BatchNotFound, BatchUnsettled, InvalidRequest
 from ..core.progress import Status, has_results, status_of
-from ..core.record import Callback, Controls, Record
+from ..core.record import Callback, Controls, Policy, Record
 from . import links, records
 from .context import Engine
 from .turn import advance
@@ -80,13 +81,29 @@ def revoke(engine: Engine, batch_id: str, task_id: str) -> None:
         _ask(engine, batch_id, change)
 
 
-def resume(engine: Engine, batch_id: str) -> Record:
+def resume(engine: Engine, batch_id: str, policy: Policy | None = None) -> Record:
     def change(record: Record) -> bool:
         if not _can_resume(record):
             return False
         _begin_run(record.controls)
+        record.controls.next_policy = policy
         records.call_for_attention(engine, record)
         return True
+
+    return _ask(engine, batch_id, change)
+
+
+def hand_over_failures(engine: Engine, batch_id: str, run: int, successor: str = "") -> Record:
+    """From here on the batch is never resumed, so its failures cannot be bought by both."""
+
+    def change(record: Record) -> bool:
+        if record.controls.run != run or any(part.state != "settled" for part in record.parts):
+            raise BatchUnsettled(f"Batch {record.id} is not settled. Call resume(), and let it finish first.")
+        before, record.controls.retried_as = (
+            record.controls.retried_as,
+            record.controls.retried_as or successor,
+        )
+        return before != record.controls.retried_as
 
     return _ask(engine, batch_id, change)
 
@@ -98,6 +115,11 @@ def forget(engine: Engine, batch_id: str, *, force: bool = False) -> None:
             raise BatchUnsettled(
                 f"Batch {record.id} is not settled, and forgetting it could lose paid results. Call cancel() "
                 "or resume() and let it finish, or pass force=True."
+            )
+        if record.stage == "live" and outbox.chunks_in_hand(record) and not force:
+            raise BatchUnsettled(
+                f"Some `each` tasks of batch {record.id} have not run, and would find no results. "
+                "Let them finish, or pass force=True."
             )
         record.stage = "forgotten"
         record.controls.cancel = record.controls.cancel or "plain"
@@ -147,14 +169,33 @@ def note_ran(engine: Engine, batch_id: str, delivery: str, state: str) -> None:
 
 
 def resend(engine: Engine, batch_id: str, deliveries: Sequence[str]) -> Record:
-    def change(record: Record) -> bool:
-        for key in deliveries:
-            record.controls.resends[key] = record.outbox[key].sends
-            record.controls.ran.pop(key, None)
-        records.call_for_attention(engine, record)
-        return bool(deliveries)
+    return _ask(engine, batch_id, lambda record: _resend(engine, record, deliveries))
 
-    return _ask(engine, batch_id, change)
+
+def resend_unchanged(engine: Engine, seen: Record, deliveries: Sequence[str]) -> bool:
+    """Send again those that have neither run nor been sent again since `seen` was read."""
+    still_owed: list[str] = []
+
+    def change(record: Record) -> bool:
+        still_owed[:] = [
+            key
+            for key in deliveries
+            if key not in record.controls.ran and record.outbox[key].sends == seen.outbox[key].sends
+        ]
+        return _resend(engine, record, still_owed)
+
+    with suppress(BatchNotFound):
+        _ask(engine, seen.id, change)
+    return bool(still_owed)
+
+
+def _resend(engine: Engine, record: Record, deliveries: Sequence[str]) -> bool:
+    for key in deliveries:
+        record.controls.resends[key] = record.outbox[key].sends
+        record.controls.ran.pop(key, None)
+    if deliveries:
+        records.call_for_attention(engine, record)
+    return bool(deliveries)
 
 
 def _ask(engine: Engine, batch_id: str, change: Callable[[Record], bool]) -> Record:
@@ -200,7 +241,8 @@ def _can_resume(record: Record) -> bool:
     if status_of(record) == Status.GIVEN_UP:
         return True
     unbought = any(part.tally and part.tally.unbought for part in record.parts)
-    return record.is_finished and unbought and not has_results(record) and not record.controls.cancel
+    is_wanted = not record.controls.cancel and record.controls.retried_as is None
+    return record.is_finished and unbought and is_wanted and not has_results(record)
 
 
 def _begin_run(controls: Controls) -> None:

@@ -30,7 +30,7 @@ def _entries(engine: Engine, source: Record, only: Collection[int] | None, intak
     intake.record.targets += source.targets
     outputs = Outputs(engine, source.id)
     ids, fallbacks = (Table.stored(engine, source.id, name) for name in (IDS, FALLBACK))
-    has_fallbacks = source.policy.fallback not in (None, "direct")
+    has_fallbacks = source.policy.fallback_model is not None
 
     def renumbered(slip: Sequence[Any]) -> Sequence[Any]:
         return slip if slip[1] is None else (slip[0], intake.outputs.number(outputs[slip[1]])[0], *slip[2:])

@@ -10,6 +10,7 @@ from pydantic_core import to_json
 
 from ..core.checks import LONGEST_ID, each_request, id_as_text
 from ..core.errors import InvalidRequest, TooManyParts
+from ..core.fastjson import in_one_spelling
 from ..core.record import Part
 from ..core.request import AnyRequest, Request
 from ..core.rows import FALLBACK, IDS
@@ -44,10 +45,11 @@ class Intake:
         """Once it is exhausted, the record has its fingerprint."""
         record, providers = self.record, self._engine.providers
         keyed = record.key is not None
-        encode = Encoder(providers, record, self.outputs, defaults, fingerprints=keyed).encode
-        fallback = record.policy.fallback
+        encoder = Encoder(providers, record, self.outputs, defaults, fingerprints=keyed)
         spare = (
-            Encoder(providers, record, self.outputs, defaults) if fallback not in (None, "direct") else None
+            Encoder(providers, record, self.outputs, encoder.defaults)
+            if record.policy.fallback_model
+            else None
         )
         usual_metadata = _metadata(defaults.get("metadata"))
         fingerprint = sha256()
@@ -57,20 +59,22 @@ class Intake:
                 if type(request_id) is not str:
                     request_id = str(position) if request_id is None else id_as_text(request_id)
                 metadata = usual_metadata if request.metadata is None else _metadata(request.metadata)
-                slip, body, given = encode(request)
+                slip, body, given = encoder.encode(request)
                 second = self._for_fallback(spare, request) if spare else None
             except InvalidRequest as error:
                 raise _naming(error, request_id, position) from error.__cause__
             if keyed:
-                fingerprint.update(b"%a%b\n%b" % (request_id, metadata, given))
+                fingerprint.update(b"%a%b\n%b" % (request_id, metadata and in_one_spelling(metadata), given))
             yield request_id, metadata, slip, body, second
+        encoder.check_defaults_were_used()
         record.fingerprint = fingerprint.hexdigest() if keyed else None
 
     def store(self, entries: Iterable[Entry], max_parts: int | None = None) -> None:
         record, put, demand = self.record, self._draft.put_page, self._demand
         manifest = ManifestWriter(put)
         planner = Planner(self._engine, record, put, FIRST_TABLES)
-        fallbacks = TableWriter(FALLBACK, put) if record.policy.fallback not in (None, "direct") else None
+        for_fallback = Planner(self._engine, record, put, FALLBACK)
+        fallbacks = TableWriter(FALLBACK, put) if record.policy.fallback_model else None
         for position, (request_id, metadata, slip, body, second) in enumerate(entries):
             try:
                 if len(request_id) > LONGEST_ID:
@@ -79,6 +83,8 @@ class Intake:
                     raise InvalidRequest(f"A batch holds at most {MOST_REQUESTS:,} requests. Submit several.")
                 manifest.add(request_id, metadata)
                 planner.add(position, slip, body)
+                if second:
+                    for_fallback.check_size(second[0])
             except InvalidRequest as error:
                 raise _naming(error, request_id, position) from None
             except UnicodeError:
@@ -137,7 +143,7 @@ class Intake:
 
 def _metadata(value: Any) -> bytes:
     try:
-        encoded = b"" if value is None else to_json(value)
+        encoded = b"" if value is None else to_json(value, inf_nan_mode="null")
     except ValueError as error:
         raise InvalidRequest(f"Its metadata cannot be stored as JSON: {error}") from None
     if len(encoded) > MOST_METADATA_BYTES:

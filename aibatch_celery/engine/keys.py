@@ -1,6 +1,7 @@
 """Releasing a held batch. Its key is bound only now, when every page is stored, and one batch wins it."""
 
 from contextlib import suppress
+from dataclasses import replace
 
 from ..core.errors import BatchNotFound, KeyConflict
 from ..core.record import Cause, Record
@@ -42,12 +43,16 @@ def join(engine: Engine, holder: Record, newcomer: Record) -> Record:
     if holder.fingerprint != newcomer.fingerprint:
         raise _conflict(holder)
 
+    # A new run goes by the new options. The fallback's requests were stored with the first.
+    policy = replace(newcomer.policy, fallback=holder.policy.fallback)
+    policy.address_options({part.provider for part in holder.parts if not part.fallback})
+
     def take_part() -> None:
         controls = newcomer.controls
         if holder.stage == "held":
             # Its submitter won the key, and then died or is about to do the same.
             _go_live(engine, holder.id)
-        control.resume(engine, holder.id)
+        control.resume(engine, holder.id, policy)
         if controls.interval:
             control.set_pace(engine, holder.id, controls.interval, controls.max_interval)
         if controls.queue:

@@ -68,6 +68,10 @@ def position_of(engine: Engine, record: Record, ids: Table, request_id: str) -> 
 def _candidates(engine: Engine, record: Record, request_id: str) -> Iterator[int]:
     checksum = crc32(request_id.encode())
     packed = engine.store.page(PREFIX + record.id, f"index/{checksum >> 24}") or b""
-    entries = struct.unpack(f"<{len(packed) // 8}Q", packed)
-    for entry in entries[bisect_left(entries, checksum << 32) : bisect_left(entries, checksum + 1 << 32)]:
-        yield entry & _POSITION
+
+    def entry(index: int) -> int:
+        return int.from_bytes(packed[8 * index : 8 * index + 8], "little")
+
+    indexes = range(len(packed) // 8)
+    start, stop = (bisect_left(indexes, bound << 32, key=entry) for bound in (checksum, checksum + 1))
+    return (entry(index) & _POSITION for index in indexes[start:stop])

@@ -45,6 +45,8 @@ class _Sums:
 
 class Meter:
     def __init__(self, claim: Claim, part: Part) -> None:
+        self.unmetered = 0
+        """Requests that may have been billed, and gave no usage."""
         self._claim = claim
         self._part = part
         self._sums: dict[tuple[int, str | None], _Sums] = {}
@@ -66,7 +68,7 @@ class Meter:
 
     def charges(self, reported_total: Decimal | None, *, billed: bool) -> list[Charge]:
         charges = [self._charge(sums) for sums in self._sums.values()]
-        model = f"{self._part.provider}:{self._part.model}"
+        model = charges[0].model if charges else f"{self._part.provider}:{self._part.model}"
         if reported_total is not None:
             usage = total_usage(charge.usage for charge in charges)
             list_cost = add_up(charge.list_cost for charge in charges) if charges else None
@@ -75,7 +77,14 @@ class Meter:
                 if charges or reported_total
                 else []
             )
-        return charges if charges or not billed else [Charge(model, Usage(), None, None, None)]
+        if not charges:
+            return [Charge(model, Usage(), None, None, None)] if billed or self.unmetered else []
+        if self.unmetered:
+            self._claim.record.warn(
+                "The cost leaves out requests whose line was missing or could not be read."
+            )
+            charges[0].source = charges[0].source and "approximate"
+        return charges
 
     def _open(self, number: int, reply_model: str | None) -> _Sums:
         engine, record, direct = self._claim.engine, self._claim.record, self._part.direct

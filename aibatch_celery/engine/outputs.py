@@ -1,5 +1,6 @@
 """The output types of a batch, stored once each and found again by number."""
 
+from functools import cache
 from typing import Any
 
 from pydantic_core import from_json, to_json
@@ -17,18 +18,17 @@ class OutputsWriter:
     def __init__(self, put: PutPage) -> None:
         self.count = 0
         self._table = TableWriter(OUTPUTS, put)
-        self._known: dict[Any, tuple[int, Output]] = {}
+        self._known: dict[Output, int] = {}
 
     def number(self, spec: Any) -> tuple[int, Output]:
-        key = to_json(spec) if isinstance(spec, dict) else spec
-        if key not in self._known:
+        output = Output.of(spec)
+        if output not in self._known:
             if len(self._known) == _REMEMBERED:
                 self._known.clear()
-            output = Output.of(spec)
-            self._known[key] = (self.count, output)
+            self._known[output] = self.count
             self._table.add(self.count, None, to_json(output.dump()))
             self.count += 1
-        return self._known[key]
+        return self._known[output], output
 
     def close(self) -> None:
         self._table.close()
@@ -39,7 +39,7 @@ class Outputs(dict[int, Output]):
 
     def __init__(self, engine: Engine, batch_id: str) -> None:
         self._table = Table.stored(engine, batch_id, OUTPUTS)
-        self._task_packages = engine.task_packages
+        self._task_packages = cache(engine.task_packages)
 
     def __missing__(self, number: int) -> Output:
         if len(self) == _REMEMBERED:

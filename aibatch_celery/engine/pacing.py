@@ -55,7 +55,9 @@ def refused(claim: Claim, part: Part, provider: Provider, reason: str, pause: fl
     pace = claim.engine.pace(claim.record)
 
     def learn(ledger: Ledger) -> None:
-        ledger.refused(part.token, part.tokens, splittable=splittable, now=claim.now, pace=pace)
+        ledger.refused(
+            part.token, Seat(claim.record.id, part.tokens, claim.now), splittable=splittable, pace=pace
+        )
         ledger.paused_until = max(ledger.paused_until, claim.now + pause)
 
     _change(claim, provider, part, learn, create=True)

@@ -44,22 +44,27 @@ class Planner:
         self._groups: dict[tuple[str, str], _Group] = {}
         self._lanes: dict[tuple[int, str], tuple[_Group, int, int]] = {}
 
-    def add(self, position: int, slip: Sequence[Any], body: bytes) -> None:
-        target, _, key, _, tokens, size = slip
+    def check_size(self, slip: Sequence[Any]) -> tuple[_Group, int]:
+        """The request's group, and the size of its line."""
+        target, _, key, _, _, size = slip
         group, overhead, largest = self._lanes.get((target, key)) or self._open_lane(target, key)
         if size + overhead > largest:
             raise InvalidRequest(
                 f"It takes {size + overhead:,} bytes, and {group.provider} accepts at most {largest:,}."
             )
+        return group, size + overhead
+
+    def add(self, position: int, slip: Sequence[Any], body: bytes) -> None:
+        group, size = self.check_size(slip)
         group.writer.add(position, slip, body)
         group.positions.append(position)
-        group.targets.append(target)
-        group.sizes.append(size + overhead)
-        group.tokens.append(tokens)
+        group.targets.append(slip[0])
+        group.sizes.append(size)
+        group.tokens.append(slip[4])
 
     def close(self) -> list[Part]:
         parts = []
-        for group in self._groups.values():
+        for group in (group for group in self._groups.values() if group.sizes):
             group.writer.close()
             parts += [self._part(group, rows) for rows in split(group.sizes, group.limits)]
         return parts

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 
+from ..core.errors import ConfigurationError, InvalidRequest
 from ..core.failure import Failure
 from ..core.record import Part
 from ..core.rows import FALLBACK
@@ -48,7 +49,7 @@ class Resender:
             failure = failure._replace(message=f"{failure.message} ({self._too_few})")
         if sequel is None:
             return False, failure
-        on_another_model = sequel == "fallback" and record.policy.fallback != "direct"
+        on_another_model = sequel == "fallback" and record.policy.fallback_model is not None
         slip, body = self._sources[FALLBACK if on_another_model else "own"][position]
         if slip is None:
             return False, failure
@@ -57,7 +58,11 @@ class Resender:
             self._planners[sequel] = Planner(
                 self._claim.engine, record, self._claim.put_page, self.tables + sequel, direct=direct
             )
-        self._planners[sequel].add(position, slip, body)
+        try:
+            self._planners[sequel].add(position, slip, body)
+        except (ConfigurationError, InvalidRequest) as error:
+            # Settings may have changed since submit. That must not hold up the results that were paid for.
+            return False, failure._replace(message=f"{failure.message} (Not sent again. {error})")
         return True, failure
 
     def close(self) -> list[Part]:

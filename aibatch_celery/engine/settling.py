@@ -6,10 +6,10 @@ from decimal import Decimal
 from itertools import repeat
 from typing import Any, TypeAlias
 
-from pydantic_core import from_json
-
 from ..core.errors import Outage, StoreFull
 from ..core.failure import Failure
+from ..core.fastjson import load_json
+from ..core.money import is_unbilled
 from ..core.record import Cause, Part, Tally
 from ..core.rows import failure_from, judge
 from .claim import Claim
@@ -76,6 +76,8 @@ def _store_outcomes(claim: Claim, part: Part, spool: Spool, closing: Closing, re
     for (position, slip, digest, failure, line), share in zip(outcomes(), shares, strict=False):
         if digest[2] is not None:
             meter.add(slip[0], digest)
+        elif failure and not is_unbilled(failure):
+            meter.unmetered += 1
         resent = False
         if failure is None:
             tally.succeeded += 1
@@ -103,7 +105,7 @@ def _outcomes(claim: Claim, part: Part, spool: Spool, gap: Failure) -> Iterator[
     else:
         slips = claim.table(part.table).notes(part.start, part.count)
     for (position, slip), line in zip(slips, spool.lines(gap), strict=True):
-        digest = from_json(line[: line.index(b"\t")], cache_strings=False)
+        digest = load_json(line[: line.index(b"\t")])
         if digest[3] is not None:
             failure: Failure | None = failure_from(digest[3])
         else:

@@ -8,10 +8,9 @@ from functools import cached_property
 from itertools import repeat
 from typing import IO
 
-from pydantic_core import to_json
-
 from ..core.dialect import Dialect
 from ..core.failure import ErrorKind, Failure
+from ..core.fastjson import dump_json
 from ..core.pages import Page, pack_page
 from ..core.provider import Row
 
@@ -65,14 +64,14 @@ class Spool(ExitStack):
                 grade = _FAILED if failure else _UNREADABLE
         if grade > self._grades[index]:
             self._grades[index] = grade
-            self._unsorted[index] = line = b"\t".join((to_json(digest), raw))
+            self._unsorted[index] = line = b"\t".join((dump_json(digest), raw))
             self._unsorted_bytes += len(line)
             if self._unsorted_bytes > _RUN_BYTES:
                 self._spill()
 
     def lines(self, gap: Failure) -> Iterator[bytes]:
         """One line for each request, in order. Those that got none have the failure `gap`."""
-        filler = to_json((None, None, None, gap, None, None, None)) + b"\t"
+        filler = dump_json((None, None, None, gap, None, None, None)) + b"\t"
         # A later run has the better line, so its rank is lower.
         runs = [self._read(blocks, -number) for number, blocks in enumerate(self._runs)]
         in_memory = ((index, -len(runs), line) for index, line in sorted(self._unsorted.items()))

@@ -72,10 +72,14 @@ def adopt(engine: Engine, record: Record, provider_name: str, provider_batch_id:
         raise InvalidRequest("adopt() takes the id that the vendor gave the batch.")
     name = links.vendor_name(provider.vendor, provider_batch_id)
     record.adopted, record.fingerprint = True, "adopted"
-    if known := keys.behind(engine, links.follow(engine, name)[0]):
-        record.fingerprint = known.fingerprint
+    known = keys.behind(engine, links.follow(engine, name)[0])
+    # Under another name it is the same batch only if it was seen at the same origin.
+    if known and any(
+        part.provider == provider.name or part.origin == provider.origin for part in known.parts
+    ):
+        record.fingerprint, record.policy = known.fingerprint, known.policy
         return keys.join(engine, known, record)
-    record.key = f"adopted:{provider.vendor}:{provider_batch_id}"
+    record.key = f"adopted:{provider.name}:{provider_batch_id}"
     record.targets = [Target(provider.name, provider.vendor, "", "", "text")]
     part = Part(token=new_token(), provider=provider.name, model="", table="", count=0, first=0, last=-1)
     part.state, part.provider_batch_id = "running", provider_batch_id
@@ -88,15 +92,13 @@ def adopt(engine: Engine, record: Record, provider_name: str, provider_batch_id:
 
 def _write(engine: Engine, draft: Draft, source: Source, max_parts: int | None) -> None:
     policy = draft.record.policy
+    if policy.deadline is not None and policy.deadline <= draft.record.created_at:
+        raise InvalidRequest("The deadline has already passed.")
     intake = Intake(engine, draft, prices=policy.max_cost is not None)
     intake.store(source(intake), max_parts)
     if policy.max_cost is not None:
         check_budget(intake.estimate(), policy.max_cost)
-    if shared := policy.provider_options.pop("", None):
-        providers = {part.provider for part in draft.record.parts}
-        if len(providers) > 1:
-            raise InvalidRequest("The job has several providers, so give provider_options under their names.")
-        policy.provider_options[providers.pop()] = shared
+    policy.address_options({part.provider for part in draft.record.parts})
 
 
 def _launch(engine: Engine, draft: Draft) -> Record:

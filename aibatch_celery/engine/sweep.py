@@ -3,14 +3,17 @@
 from collections.abc import Callable
 from contextlib import suppress
 
+from ..core import outbox
 from ..core.errors import BatchNotFound, NewerFormat
 from ..core.record import Record, load_record
-from . import cleanup, links, records
+from . import cleanup, control, links, records
 from .context import Engine, logger
 from .logs import log_event
 
 _PAGE = 100
 _MOST_DOUBLINGS = 6
+# A callback that kills its worker, or is revoked, would otherwise be sent for ever.
+_MOST_SENDS = 3
 
 
 def sweep(engine: Engine, between: Callable[[], None] = lambda: None) -> int:
@@ -31,7 +34,8 @@ def sweep(engine: Engine, between: Callable[[], None] = lambda: None) -> int:
                 unreadable.add(stored.key)
                 continue
             if record.wake.due is None:
-                _retire(engine, record, stored.version, now)
+                if not _resend_lost(engine, record):
+                    _retire(engine, record, stored.version, now)
                 continue
             # The same generation, at growing intervals: a slow queue gets few copies, and any will do.
             backoff = engine.settings.lease_seconds * 2 ** min(record.wake.resends, _MOST_DOUBLINGS)
@@ -67,5 +71,19 @@ def _keep_until(engine: Engine, record: Record, now: float) -> float | None:
             return now + cleanup.DAY
     if record.stage != "live":
         return now
-    expiry = cleanup.expiry(engine, record)
-    return now + cleanup.DAY if expiry is not None and expiry <= now and cleanup.is_spared(record) else expiry
+    return cleanup.next_visit(engine, record, now)
+
+
+def _resend_lost(engine: Engine, record: Record) -> bool:
+    callbacks = {callback.id: callback for callback in record.controls.callbacks}
+    suspects = [key for key in outbox.never_ran(record) if record.outbox[key].sends < _MOST_SENDS]
+    try:
+        lost = [
+            key
+            for key in suspects[:_PAGE]
+            if engine.bus.has_lost(callbacks[record.outbox[key].callback], batch_id=record.id, delivery=key)
+        ]
+    except Exception as error:
+        logger.warning("Batch %s: the broker could not be searched (%s).", record.id, type(error).__name__)
+        return False
+    return bool(lost) and control.resend_unchanged(engine, record, lost)

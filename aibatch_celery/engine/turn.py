@@ -120,7 +120,7 @@ def _release(claim: Claim, longest_countdown: float) -> float | None:
         due = record.wake.due = _next_due(claim, now)
         countdown = None if due is None or max(0, due - now) > longest_countdown else max(0, due - now)
         if due is None:
-            record.wake.sweep_at = cleanup.expiry(claim.engine, record)
+            record.wake.sweep_at = cleanup.next_visit(claim.engine, record, now)
         else:
             # A message on its way gets a lease's time to arrive before it counts as lost.
             record.wake.sweep_at = due if countdown is None else max(due, now) + settings.lease_seconds

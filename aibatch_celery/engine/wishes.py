@@ -41,6 +41,8 @@ def _start_run(claim: Claim, run: int) -> None:
             claim.drop_pages(f"{part.results_table}/")
             record.parts[index] = again = part.afresh(new_token())
             again.rounds, again.litter = 0, part.litter
+    if policy := record.controls.next_policy:
+        record.policy, record.heeded_deadline = policy, False
     record.run, record.ending, record.held_since = run, None, None
     claim.log("resumed", "resumed")
     claim.commit()

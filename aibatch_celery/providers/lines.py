@@ -8,6 +8,7 @@ from typing import Any, TypeAlias
 from pydantic_core import from_json, to_json
 
 from ..core.failure import ErrorKind, Failure
+from ..core.fastjson import load_json
 from ..core.provider import Row
 from .faults import UNREADABLE, failure
 from .values import decoded, mended
@@ -23,7 +24,9 @@ _UNDECODABLE = Failure(ErrorKind.INVALID, "The vendor's result line could not be
 _new = tuple.__new__
 
 
-def file_rows(chunks: Iterable[bytes], read: RowReader, max_line_bytes: int) -> Iterator[Row]:
+def file_rows(
+    chunks: Iterable[bytes], read: RowReader, max_line_bytes: int, load: Callable[[bytes], Any] = load_json
+) -> Iterator[Row]:
     """A row for each line of a JSONL file, however it is cut into chunks."""
     for lines in _split(chunks, max(max_line_bytes, 2 * END_BYTES)):
         for line in lines:
@@ -31,8 +34,8 @@ def file_rows(chunks: Iterable[bytes], read: RowReader, max_line_bytes: int) -> 
                 yield _too_long(line, max_line_bytes)
                 continue
             try:
-                row = read(from_json(line, cache_strings="keys"), line)
-            except UNREADABLE:
+                row = read(load(line), line)
+            except (*UNREADABLE, RecursionError):
                 if line.strip():
                     yield _second_reading(line, read)
                 continue

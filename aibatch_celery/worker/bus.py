@@ -1,7 +1,7 @@
 """Messages to Celery: wake-ups for `poll_batch`, users' callbacks, and events for monitors."""
 
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any
 
 from celery import Celery
@@ -10,14 +10,10 @@ from ..core.progress import summary_of
 from ..core.record import Callback, Record
 from ..core.settings import Settings
 from .callbacks import as_signature, first_tasks
+from .connections import KeptConnections, connect
+from .lost import can_be_traced, redis_may_hold
 
 POLL_TASK = "aibatch_celery.poll_batch"
-
-# By transport. Without these, a broker that has stopped answering would hold the sender for ever.
-_TIMEOUT_OPTIONS = {
-    "amqp": ("read_timeout", "write_timeout"),
-    "redis": ("socket_timeout", "socket_connect_timeout"),
-}
 
 
 class CeleryBus:
@@ -26,11 +22,12 @@ class CeleryBus:
     def __init__(self, app: Celery, settings: Settings) -> None:
         self._app = app
         self._settings = settings
+        self._connections = KeptConnections(app)
 
     def wake(self, record: Record, delay: float) -> None:
         task: Any = self._app.tasks[POLL_TASK]
-        with _connect(self._app) as connection:
-            task.apply_async(
+        self._connections.send(
+            lambda connection: task.apply_async(
                 (record.id, record.wake.generation),
                 task_id=record.task_id,
                 countdown=delay or None,
@@ -40,10 +37,11 @@ class CeleryBus:
                 add_to_parent=False,
                 **queue_option(self._settings, record),
             )
+        )
 
     def publish(self, callback: Callback, args: Sequence[Any], *, batch_id: str, delivery: str) -> bool:
         signature, is_watched = as_signature(self._app, callback, batch_id, delivery)
-        with _connect(self._app) as connection:
+        with connect(self._app) as connection:
             # Chains and chords drop a producer, so each first task is handed the connection. They also
             # copy their tasks' options, and a copied connection would be a new one that nobody closes.
             connection.__deepcopy__ = lambda memo: connection
@@ -51,6 +49,14 @@ class CeleryBus:
                 task.set(connection=connection, retry=False)
             signature.apply_async(args)
         return is_watched
+
+    def has_lost(self, callback: Callback, *, batch_id: str, delivery: str) -> bool:
+        tasks = list(first_tasks(as_signature(self._app, callback, batch_id, delivery)[0]))
+        if not all(can_be_traced(self._app, task) for task in tasks):
+            return False
+        with connect(self._app) as connection:
+            is_redis = connection.transport.driver_type == "redis"
+            return is_redis and not redis_may_hold(self._app, connection.default_channel, tasks)
 
     def after_turn(self) -> None:
         pass
@@ -63,30 +69,6 @@ def queue_option(settings: Settings, record: Record) -> dict[str, Any]:
 
 def tell_monitors(app: Celery, hostname: str, event: str, task_id: str, **fields: Any) -> None:
     # Only for display, and not every broker carries events.
-    with suppress(Exception), _connect(app) as connection:
+    with suppress(Exception), connect(app) as connection:
         events: Any = app.events
         events.Dispatcher(connection, hostname).send(event, uuid=task_id, **fields)
-
-
-@contextmanager
-def _connect(app: Celery) -> Iterator[Any]:
-    """A connection that confirms what it publishes, and fails at once: the store keeps what is owed.
-
-    One from the app's pool would retry for seconds, and might have died unseen since its last use.
-    """
-    connection: Any = app.connection_for_write()
-    driver = connection.transport.driver_type
-    timeouts = dict.fromkeys(_TIMEOUT_OPTIONS.get(driver, ()), connection.connect_timeout)
-    confirms = {"confirm_publish": True} if driver == "amqp" else {}
-    connection.transport_options = {**timeouts, **connection.transport_options, **confirms}
-    try:
-        # One try at each broker of a failover list.
-        connection.ensure_connection(max_retries=len(connection.alt[1:]), interval_start=0, interval_step=0)
-        yield connection
-    except BaseException:
-        # A polite close would wait for the broker again.
-        connection.collect()
-        raise
-    # What was published has been accepted, so trouble in closing must not get it sent again.
-    with suppress(Exception):
-        connection.release()

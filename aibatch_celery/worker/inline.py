@@ -35,6 +35,9 @@ class InlineBus:
         self._owed.append((signature, args))
         return is_watched
 
+    def has_lost(self, callback: Callback, *, batch_id: str, delivery: str) -> bool:
+        return False
+
     def after_turn(self) -> None:
         while self._owed:
             self.run(*self._owed.popleft())

@@ -96,7 +96,9 @@ def _outcome(record: Record, ended_run: bool) -> str:
     if record.ending and record.ending.cause:
         if not ended_run:
             raise Ignore
-        raise errors.error_named(record.ending.cause.type)(record.ending.cause.message)
+        raise errors.error_named(record.ending.cause.type)(
+            errors.without_quotations(record.ending.cause.message)
+        )
     return summary_of(record)
 
 

@@ -5,6 +5,7 @@ import pytest
 import aibatch_celery as aibatch
 from aibatch_celery import Request
 from aibatch_celery.testing.simulator import Answer
+from tests.support.models import Triage
 from tests.support.world import DAY, HOUR, assert_delivered, prompts
 
 
@@ -228,3 +229,59 @@ def test_a_direct_call_that_always_fails_does_not_hold_up_the_others(world):
     world.sim.respond = lambda prompt: Answer(status=500, message="Boom") if prompt.text == "bad" else None
     batch = world.finish({"bad": "bad", **prompts(30)}, "ollama:llama3")
     assert (batch.counts, batch.results()["bad"].error.retryable) == ((31, 30, 1), True)
+
+
+def test_a_passing_refusal_does_not_throttle_the_next_job(world):
+    world.sim.inject("create", 429)
+    world.finish(prompts(4), "anthropic:claude-haiku-4-5")
+    assert len(world.finish(prompts(500, "next"), "anthropic:claude-haiku-4-5").parts) == 1
+
+
+def test_a_batch_whose_failures_were_resubmitted_is_not_resumed_too(world):
+    asked = prompts(3)
+    world.sim.end_next("expired")
+    batch = world.finish(asked, key="k", queue="ai")
+    again = batch.retry_failed()
+    assert world.finish(asked, key="k") == batch.resume()
+    world.run()
+    assert_delivered(world, again, asked)
+    assert (batch.refresh().status, batch.find_retry(), again.queue) == ("expired", again, "ai")
+
+
+def test_failures_are_resubmitted_once_whatever_is_asked_later(world):
+    batch = world.finish(["[sim:error-once]", "[sim:off-schema]"], output=Triage)
+    again = batch.retry_failed()
+    world.run()
+    with pytest.raises(aibatch.InvalidRequest, match="retried already"):
+        batch.retry_failed(retry_schema=True)
+    again.forget()
+    with pytest.raises(aibatch.InvalidRequest, match=again.id):
+        batch.retry_failed()
+    assert set(world.sim.billed.values()) == {1}
+
+
+def test_a_fallback_that_cannot_take_a_request_is_refused_at_submit_or_holds_up_no_result(make_world):
+    world, fallback = make_world(), "anthropic:claude-haiku-4-5"
+    asked = [f"{n} " + "x" * 3000 for n in range(4)]
+    batch = world.submit(asked, fallback=fallback)
+    world.providers["anthropic"]["max_bytes"] = 2000
+    world.restart()
+    with pytest.raises(aibatch.InvalidRequest, match="anthropic accepts at most 2,000"):
+        world.submit(asked, fallback=fallback)
+    world.sim.end_next("expired", done=3)
+    world.run()
+    (failure,) = batch.results().failed()
+    assert batch.counts == (4, 3, 1) and "Not sent again" in failure.error.message
+
+
+def test_forget_is_refused_while_chunks_have_yet_to_be_read(world):
+    world.queue.loses_callbacks = True
+    batch = world.finish(prompts(3), each=world.app.signature("each"))
+    with pytest.raises(aibatch.BatchUnsettled, match="`each`"):
+        batch.forget()
+
+
+def test_a_callback_that_the_broker_keeps_losing_is_sent_three_times_in_all(world):
+    world.queue.loses_callbacks = world.queue.sees_losses = True
+    world.finish(prompts(1))
+    assert len(world.queue.calls) == 3 and len({call.task_id for call in world.queue.calls}) == 1

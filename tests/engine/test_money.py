@@ -149,3 +149,26 @@ def test_max_cost_stops_a_retry_and_keeps_the_paid_attempt(make_world):
         "{}",
         1,
     )
+
+
+def test_a_cost_that_leaves_out_an_unreadable_line_says_so(make_world):
+    world = make_world(prices=PRICES)
+    batch = world.finish(["a", "[sim:broken]"], "openai:m")
+    assert (batch.cost, batch.cost_source) == (batch.results()["0"].cost, "approximate")
+    assert batch.results()["1"].cost is None and "leaves out" in batch.warnings[0]
+
+
+def test_a_file_counts_alike_in_attachments_in_messages_and_in_a_resolved_request(make_world):
+    client = make_world(prices=PRICES).client
+    files = {
+        aibatch.Attachment(url="https://files.example/a.pdf"): 50_000,
+        aibatch.Attachment(url="https://files.example/a", media_type="image/png"): 1_600,
+        aibatch.Attachment(b"\x89PNG\r\n\x1a\n" + bytes(90_000)): 1_600,
+        aibatch.Attachment(b"%PDF-1.7" + bytes(75_000)): 10_000,
+    }
+    for model in ("openai:m", "anthropic:claude-haiku-4-5"):
+        for file, tokens in files.items():
+            attached = Request("Read.", attachments=[file])
+            in_message = Request(messages=[aibatch.Message("user", ["Read.", file])])
+            for request in (attached, in_message, client.resolve(attached, model=model)):
+                assert client.estimate([request], model=model).input_tokens == pytest.approx(tokens, abs=100)

@@ -2,7 +2,7 @@
 
 import threading
 import uuid
-from datetime import datetime
+from datetime import UTC, datetime
 
 import pytest
 
@@ -38,6 +38,15 @@ def big(count):
         ({"a": "bad \ud800"}, {}, "Request 'a'"),
         ([object()], {}, "not object"),
         (5, {}, "not int"),
+        (["a", None], {}, "Position 1"),
+        ({"id": "t1", "prompt": "hello"}, {}, "one request's fields"),
+        ({"a": {"id": "b", "prompt": "x"}}, {}, "another id"),
+        (["a"], {"output": [Triage]}, "`output` takes"),
+        (["a"], {"dimensions": 256}, "EmbeddingRequest"),
+        (["a"], {"extra": {"top_p": float("nan")}}, "JSON"),
+        (["a"], {"attachments": 5}, "takes a list"),
+        (["a"], {"every": (1, 2, 3)}, "every"),
+        (["a"], {"deadline": datetime(2020, 1, 1, tzinfo=UTC)}, "already passed"),
         (["a"], {"model": "gpt-5-mini"}, '"provider:model".*anthropic.*openai'),
         (["a"], {"model": "opnai:gpt-5"}, "no known provider.*openrouter"),
         (["a"], {"model": None}, "No model is given"),
@@ -281,3 +290,36 @@ def test_batches_lists_newest_first_by_pages_and_filters(world):
     for unknown in (made[2].id[:3], "nothing", "../x"):
         with pytest.raises(aibatch.BatchNotFound):
             client.find_by_prefix(unknown)
+
+
+def test_a_key_takes_equal_requests_in_another_spelling(world):
+    first = world.submit(
+        [Request("a", metadata={"x": 1, "y": 2})], key="k", temperature=0, extra={"a": 1, "b": 2}
+    )
+    again = [Request("a", metadata={"y": 2, "x": 1})]
+    assert world.submit(again, key="k", temperature=0.0, extra={"b": 2, "a": 1}) == first
+
+
+def test_a_run_that_a_key_resumes_goes_by_the_new_options(make_world):
+    world = make_world(prices={"openai:m": {"input": 1, "output": 1}})
+    world.sim.end_next("failed", code="odd", message="Odd.")
+    world.finish(["a"], "openai:m", key="k", deadline=3600)
+    world.run_for(DAY)
+    assert world.finish(["a"], "openai:m", key="k", max_cost=0).error["code"] == "budget_exceeded"
+    assert world.sim.billed == {}
+    assert world.finish(["a"], "openai:m", key="k", deadline=3600).status == "completed"
+
+
+def test_default_tools_given_as_an_iterator_reach_every_request(world):
+    world.finish([Request("a", system="One."), Request("b", system="Two.")], tools=iter([Triage]))
+    assert [len(body["tools"]) for body in world.sim.batches()[0].bodies] == [1, 1]
+
+
+def test_a_batch_adopted_under_the_wrong_account_can_be_adopted_under_the_right_one(make_world):
+    world = make_world(providers={"other": {"type": "openai", "api_key": "wrong"}})
+    made = world.sim.foreign_batch("openai", 2)
+    wrong = world.client.adopt("other", made.id)
+    world.run()
+    right = world.client.adopt("openai", made.id)
+    world.run()
+    assert (wrong.refresh().status, right.refresh().counts) == ("given_up", (2, 2, 0))

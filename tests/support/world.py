@@ -43,6 +43,7 @@ class Queue:
     calls: list = field(default_factory=list)
     is_down: bool = False
     loses_callbacks: bool = False
+    sees_losses: bool = False
     runs_inline = False
 
     def wake(self, record, delay):
@@ -58,6 +59,9 @@ class Queue:
         if not self.loses_callbacks:
             control.note_ran(self.world.engine, batch_id, delivery, "SUCCESS")
         return True
+
+    def has_lost(self, callback, *, batch_id, delivery):
+        return self.sees_losses
 
     def after_turn(self):
         pass

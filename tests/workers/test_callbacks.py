@@ -33,15 +33,29 @@ def test_a_callback_lost_with_its_worker_is_reported_and_can_be_sent_again(make_
 def test_a_callback_lost_by_its_broker_is_reported_and_can_be_sent_again(make_cluster):
     cluster = make_cluster(broker="redis", aibatch_queue="polls", aibatch_retention_days=0)
     cluster.start_worker("-Q", "polls")
-    batch = cluster.submit(["a"])
+    batch = cluster.client.submit(["a"], model="openai:gpt-5-mini", then=cluster.task("echo"))
     until(lambda: states(batch) == ["sent"] and batch.next_poll_at is None)
     assert cluster.app.control.purge() == 1
     # Retention would have taken the batch by now, had its callback run.
     cluster.client.sweep()
     task_id = batch.resend().callbacks[0].task_id
     cluster.app.control.add_consumer(cluster.name)
+    (then,) = cluster.wait_for("echo")
+    assert (then["task_id"], batch.results()["0"].text) == (task_id, "Answer to: a")
+
+
+def test_a_late_acked_callback_is_sent_again_once_redis_has_lost_it_and_not_while_it_waits(make_cluster):
+    cluster = make_cluster(broker="redis", aibatch_queue="polls", aibatch_lease_seconds=0.5)
+    cluster.start_worker("-Q", "polls")
+    batch = cluster.submit(["a"])
+    until(lambda: states(batch) == ["sent"] and batch.next_poll_at is None)
+    (first,) = [callback for callback in batch.callbacks if callback.sent_at]
+    time.sleep(1.5)
+    assert first in batch.refresh().callbacks
+    assert cluster.app.control.purge() == 1
+    cluster.app.control.add_consumer(cluster.name)
     (then,) = cluster.wait_for("then")
-    assert (then["task_id"], then["rows"][0][2]) == (task_id, "Answer to: a")
+    assert (then["task_id"], then["rows"][0][2]) == (first.task_id, "Answer to: a")
 
 
 def test_a_part_that_ends_after_result_expires_still_brings_the_callback(make_cluster, sim):

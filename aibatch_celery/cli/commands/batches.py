@@ -148,14 +148,12 @@ def resume(target: Target, prefix: str, as_json: bool) -> None:
 @json_option
 def retry(target: Target, prefix: str, schema_failures: bool, max_cost: str | None, as_json: bool) -> None:
     """Send the failures that could succeed as a new batch."""
-    from ..purchases import retry_key
-
     batch = target.find(prefix)
     if not batch.is_finished:
         raise Refused(f"Batch {batch.id} is {batch.status}. Its failures are known only once it has ended.")
     for name in {part.provider for part in batch.parts}:
         target.check_provider(name)
-    again = batch.retry_failed(key=retry_key(batch), retry_schema=schema_failures, max_cost=max_cost)
+    again = batch.retry_failed(retry_schema=schema_failures, max_cost=max_cost)
     say(f"Batch {again.id} retries {count(again.counts.total, 'request')} of {batch.id}.")
     _report(target, again, as_json)
 

@@ -112,7 +112,11 @@ def any_broker(folder):
     else:
         options = dict.fromkeys(("data_folder_in", "data_folder_out", "control_folder"), f"{folder}/queue")
         (folder / "queue").mkdir()
-        yield {"broker_url": "filesystem://", "broker_transport_options": options}
+        yield {
+            "broker_url": "filesystem://",
+            "broker_transport": "aibatch_celery.testing.contract_rig:FolderTransport",
+            "broker_transport_options": options,
+        }
 
 
 @contextmanager

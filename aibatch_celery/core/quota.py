@@ -27,6 +27,8 @@ class Ledger:
     """The enqueued tokens that the vendor seems to allow."""
     learned_by: str | None = None
     """The batch that was last seated or refused."""
+    proven: int = 0
+    """The largest part that the vendor has lately taken."""
     successes: int = 0
     """Since the last refusal."""
     paused_until: float = 0
@@ -51,7 +53,7 @@ class Ledger:
             return self.seats[token].tokens
         if not self.seats and self.next_in_line(now) is None and self.learned_by != wanted.batch_id:
             # What an earlier job met may have been a passing refusal, and a new probe costs nothing.
-            self.learned = None
+            self.learned, self.proven = None, 0
         limit = min(self.learned or math.inf, limits.max_enqueued_tokens or math.inf)
         tokens = max(1, int(min(wanted.tokens, limit)))
         if (
@@ -76,7 +78,8 @@ class Ledger:
             # The limit lies between what is in flight and what was asked.
             self.learned = max(self.in_flight, (self.in_flight + tokens) / 2)
         elif splittable:
-            self.learned = tokens / 2
+            self.proven = self.proven if self.proven < tokens else 0
+            self.learned = max(tokens / 2, self.proven)
         else:
             # Size is not the cause, so wait and start again from the full size.
             self.learned = None
@@ -87,7 +90,7 @@ class Ledger:
         seat = self.seats.pop(token, None)
         if seat is None or not accepted:
             return
-        self.pauses = 0
+        self.pauses, self.proven = 0, max(self.proven, seat.tokens)
         if self.learned:
             # Ever faster, so that a limit that was learned too low is soon left behind.
             self.learned += seat.tokens * 2 ** min(self.successes, 4) / 4

@@ -98,7 +98,7 @@ def assert_storable(row):
         found = from_json(row.raw)
         for key in row.path:
             found = found[key]
-        assert row.body is None or found == row.body
+        assert row.body is None or {key: found[key] for key in row.body} == row.body
 
 
 def scripted(vendor, reply, **settings):

@@ -38,7 +38,11 @@ def broker_config(kind, folder, name):
         options = dict.fromkeys(("data_folder_in", "data_folder_out"), str(folder / "queue"))
         (folder / "queue").mkdir(exist_ok=True)
         options |= {"control_folder": str(folder / "control"), "polling_interval": 0.02}
-        return {"broker_url": "filesystem://", "broker_transport_options": options}
+        return {
+            "broker_url": "filesystem://",
+            "broker_transport": "aibatch_celery.testing.contract_rig:FolderTransport",
+            "broker_transport_options": options,
+        }
     if kind == "redis":
         need_server("Redis", 6379)
         options = {"global_keyprefix": name, "polling_interval": 0.1}

@@ -8,10 +8,9 @@ from pydantic_core import from_json
 from .core.content import Content, Embedding, File, Message, ToolCall
 from .core.errors import OutputUnavailable
 from .core.failure import Failure
-from .core.fastjson import load_json
 from .core.money import add_up, is_unbilled, least_sure, price_key
 from .core.record import Target
-from .core.rows import dig, failure_from, judge
+from .core.rows import dig, digest_in, failure_from, judge, raw_in
 from .core.usage import Usage
 from .engine.reading import Reader, StoredRow
 
@@ -26,8 +25,7 @@ class Result:
     def __init__(self, reader: Reader, row: StoredRow) -> None:
         self._reader = reader
         self._row = row
-        line = row[3]
-        self._digest = digest = load_json(line[: line.index(b"\t")])
+        self._digest = digest = digest_in(row[3])
         self._judged: tuple[Any, Failure | None] | None = None
         self.id: str
         self.id, self._metadata = reader.ids[row[0]]
@@ -76,7 +74,7 @@ class Result:
     @property
     def raw(self) -> Any:
         """The vendor's body or error. For a line that was not JSON, its text; `None` if no line came."""
-        stored, path = self._row[3].partition(b"\t")[2], self._digest[6]
+        stored, path = raw_in(self._row[3]), self._digest[6]
         if path is None:
             return stored.decode(errors="replace") or None
         return dig(from_json(stored), path)

@@ -45,6 +45,7 @@ class Output:
         """Where dialects keep what they made of the schema."""
         self._kind = kind
         self._described = described
+        self._may_be_misread = True
         self._type_validator: SchemaValidator | None = None
 
     @staticmethod
@@ -100,7 +101,7 @@ class Output:
     def parse(self, text: str | None, finish_reason: str | None) -> tuple[Any, Failure | None]:
         """The validated answer, or why there is none. Never raises."""
         try:
-            if text and not (("null" in text or '"key"' in text) and self._restorer.has_untagged_union):
+            if text and not (self._may_be_misread and self._would_be_misread(text)):
                 return self._validate_json(_unwrapped(text) if self.is_wrapped else text), None
         except Exception:
             pass  # It may only need restoring.
@@ -117,6 +118,14 @@ class Output:
             return self._validate_json(to_json(self._restorer.restore(value))), None
         except Exception as error:  # A user's validator may raise anything.
             return None, Failure(ErrorKind.SCHEMA, f"The answer does not fit {self.name}: {_explain(error)}")
+
+    def _would_be_misread(self, text: str) -> bool:
+        """An answer that still needs restoring could pass as the wrong member of a union."""
+        needs_restoring = "null" in text or '"key"' in text
+        # Walking the schema pays off for a type, which is seldom used for one request only.
+        if needs_restoring or self._type_validator is not None:
+            self._may_be_misread = self._restorer.has_untagged_union
+        return needs_restoring and self._may_be_misread
 
     @cached_property
     def _restorer(self) -> Restorer:

@@ -6,13 +6,14 @@
 | `outputs`        | nothing    | a dumped `Output`                  |
 | `requests/…`     | `Slip`     | the body                           |
 | `fallback`       | `Slip`     | the body for the fallback model    |
-| `results/TOKEN`  | `Verdict`  | a `Digest`, a tab, the raw line    |
+| `results/TOKEN`  | `Verdict`  | see `pack_result`                  |
 """
 
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from .failure import ErrorKind, Failure
+from .fastjson import dump_json, load_json
 from .output import Output
 
 IDS = "ids"
@@ -57,6 +58,32 @@ class Verdict(NamedTuple):
     """A later part holds this request's final outcome."""
     share: str | None = None
     """Its share of a total that the vendor reported."""
+
+
+def pack_result(digest: Sequence[Any], raw: bytes) -> bytes:
+    """A `Digest` with the size of its text in place of the text, a tab, the text, and the vendor's line.
+
+    The text is most of the line, so there it is replaced by a byte that JSON cannot hold.
+    """
+    text, *rest = digest
+    if text is None:
+        return b"\t".join((dump_json(digest), raw))
+    plain = text.encode()
+    return b"".join((dump_json((len(plain), *rest)), b"\t", plain, raw.replace(dump_json(text), b"\0", 1)))
+
+
+def digest_in(packed: bytes) -> list[Any]:
+    start = packed.index(b"\t") + 1
+    digest: list[Any] = load_json(packed[:start])
+    if digest[0] is not None:
+        digest[0] = packed[start : start + digest[0]].decode()
+    return digest
+
+
+def raw_in(packed: bytes) -> bytes:
+    head, _, rest = packed.partition(b"\t")
+    size = load_json(head)[0]
+    return rest if size is None else rest[size:].replace(b"\0", dump_json(rest[:size].decode()), 1)
 
 
 def failure_from(stored: list[Any] | Failure) -> Failure:

@@ -3,13 +3,11 @@
 from collections.abc import Iterator
 from typing import Any, TypeAlias
 
-from pydantic_core import to_json
-
 from ..core.dialect import Dialect
 from ..core.failure import ErrorKind, Failure
 from ..core.output import Output
 from ..core.record import Part, Record, Target
-from ..core.rows import IDS, Digest, Verdict
+from ..core.rows import IDS, Digest, Verdict, pack_result
 from .context import Engine
 from .manifest import position_of
 from .outputs import Outputs
@@ -86,4 +84,4 @@ def _unsettled(position: int, part: Part, slip: Any) -> StoredRow:
     """Stands in for a request of a part that was given up. It is not retryable: it may yet be billed."""
     reason = part.given_up.message if part.given_up else "Its part has not settled."
     failure = Failure(ErrorKind.MISSING, reason, "unsettled", never_ran=part.nothing_sent)
-    return position, part, Verdict(slip[0], slip[1], failure), to_json(Digest(failure=failure)) + b"\t"
+    return position, part, Verdict(slip[0], slip[1], failure), pack_result(Digest(failure=failure), b"")

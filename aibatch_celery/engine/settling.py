@@ -8,10 +8,9 @@ from typing import Any, TypeAlias
 
 from ..core.errors import Outage, StoreFull
 from ..core.failure import Failure
-from ..core.fastjson import load_json
 from ..core.money import is_unbilled
 from ..core.record import Cause, Part, Tally
-from ..core.rows import failure_from, judge
+from ..core.rows import digest_in, failure_from, judge, raw_in
 from .claim import Claim
 from .metering import Meter
 from .outputs import Outputs
@@ -83,7 +82,7 @@ def _store_outcomes(claim: Claim, part: Part, spool: Spool, closing: Closing, re
             tally.succeeded += 1
             tally.answered += 1
         else:
-            has_row = line.index(b"\t") < len(line) - 1
+            has_row = bool(raw_in(line))
             tally.answered += has_row and not failure.never_ran
             resent, failure = resender.consider(position, failure, has_row=has_row)
             if resent:
@@ -105,7 +104,7 @@ def _outcomes(claim: Claim, part: Part, spool: Spool, gap: Failure) -> Iterator[
     else:
         slips = claim.table(part.table).notes(part.start, part.count)
     for (position, slip), line in zip(slips, spool.lines(gap), strict=True):
-        digest = load_json(line[: line.index(b"\t")])
+        digest = digest_in(line)
         if digest[3] is not None:
             failure: Failure | None = failure_from(digest[3])
         else:

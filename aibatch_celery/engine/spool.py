@@ -10,16 +10,16 @@ from typing import IO
 
 from ..core.dialect import Dialect
 from ..core.failure import ErrorKind, Failure
-from ..core.fastjson import dump_json
 from ..core.pages import Page, pack_page
 from ..core.provider import Row
+from ..core.rows import Digest, pack_result
 
 # When a request has several lines, the first of the highest grade stands.
 _ABSENT, _UNREADABLE, _FAILED, _ANSWERED = range(4)
 
-_RUN_BYTES = 8 * 2**20
+_RUN_BYTES = 4 * 2**20
 # The merge holds one block of every run.
-_BLOCK_BYTES = 128 * 1024
+_BLOCK_BYTES = 96 * 1024
 
 
 class Spool(ExitStack):
@@ -50,28 +50,27 @@ class Spool(ExitStack):
 
     def put(self, index: int, row: Row, dialect: Dialect | None) -> None:
         wire_id, raw, path, body, failure = row
-        digest: tuple[object, ...]
         if body is None or dialect is None:
-            digest = (None, None, None, failure, None, None, None if wire_id is None else path)
+            line = pack_result(Digest(failure=failure, path=None if wire_id is None else path), raw)
             grade = _UNREADABLE if wire_id is None else _FAILED
         else:
             try:
                 text, finish_reason, usage, fault, cost, model = dialect.read(body)
-                digest, grade = (text, finish_reason, usage, failure or fault, cost, model, path), _ANSWERED
+                line = pack_result((text, finish_reason, usage, failure or fault, cost, model, path), raw)
+                grade = _ANSWERED
             except Exception as error:
                 unreadable = Failure(ErrorKind.INVALID, f"The body has an unknown shape ({error!r:.200}).")
-                digest = (None, None, None, failure or unreadable, None, None, path)
+                line = pack_result(Digest(failure=failure or unreadable, path=path), raw)
                 grade = _FAILED if failure else _UNREADABLE
         if grade > self._grades[index]:
-            self._grades[index] = grade
-            self._unsorted[index] = line = b"\t".join((dump_json(digest), raw))
+            self._grades[index], self._unsorted[index] = grade, line
             self._unsorted_bytes += len(line)
             if self._unsorted_bytes > _RUN_BYTES:
                 self._spill()
 
     def lines(self, gap: Failure) -> Iterator[bytes]:
         """One line for each request, in order. Those that got none have the failure `gap`."""
-        filler = dump_json((None, None, None, gap, None, None, None)) + b"\t"
+        filler = pack_result(Digest(failure=gap), b"")
         # A later run has the better line, so its rank is lower.
         runs = [self._read(blocks, -number) for number, blocks in enumerate(self._runs)]
         in_memory = ((index, -len(runs), line) for index, line in sorted(self._unsorted.items()))

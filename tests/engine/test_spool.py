@@ -1,3 +1,4 @@
+import json
 from unittest import mock
 
 from hypothesis import given
@@ -5,6 +6,7 @@ from hypothesis import strategies as st
 
 from aibatch_celery.core.failure import ErrorKind, Failure
 from aibatch_celery.core.provider import Row
+from aibatch_celery.core.rows import Digest, digest_in, pack_result, raw_in
 from aibatch_celery.dialects.chat import OPENAI
 from aibatch_celery.engine import spool as spooling
 
@@ -29,4 +31,11 @@ def test_each_request_gets_its_first_best_line_however_rows_arrive_and_spill(
                 best[index] = grade, b"%d" % serial
         expected = [best.get(index, (0, b""))[1] for index in range(20)]
         for _ in range(2):
-            assert [line.partition(b"\t")[2] for line in spool.lines(FAILURE)] == expected
+            assert [raw_in(line) for line in spool.lines(FAILURE)] == expected
+
+
+@given(st.text(), st.text(), st.booleans())
+def test_a_packed_result_gives_back_its_text_and_the_vendors_line_to_the_byte(text, other, escaped):
+    raw = json.dumps({"before": other, "text": text, "again": text}, ensure_ascii=escaped).encode()
+    packed = pack_result(Digest(text, "stop"), raw)
+    assert (digest_in(packed)[:2], raw_in(packed)) == ([text, "stop"], raw)

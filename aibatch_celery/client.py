@@ -81,6 +81,18 @@ class Client:
     def settings(self) -> Settings:
         return self.engine.settings
 
+    @property
+    def store(self) -> Store:
+        return self.engine.store
+
+    @property
+    def runs_inline(self) -> bool:
+        """There is no worker: batches move only in `wait()` and `advance()`."""
+        return self.engine.bus.runs_inline
+
+    def provider_names(self) -> list[str]:
+        return self.engine.providers.names()
+
     def build_engine(
         self, settings: Settings, store: Store, providers: Providers, bus: Bus, **rest: Any
     ) -> Engine:
@@ -236,7 +248,9 @@ class Client:
         return self.build_engine(settings, store, Accounts(settings.providers), CeleryBus(self.app, settings))
 
     def _task_packages(self) -> list[str]:
-        return sorted({task.__module__.partition(".")[0] for task in self.app.tasks.values()} - {"celery"})
+        # A task that was defined in a shell may have no module.
+        modules = filter(None, (task.__module__ for task in self.app.tasks.values()))
+        return sorted({module.partition(".")[0] for module in modules} - {"celery"})
 
 
 def resolve(providers: Providers, request: Any, defaults: RequestDefaults) -> ResolvedRequest:

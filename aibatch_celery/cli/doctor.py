@@ -51,7 +51,7 @@ class Doctor:
         client = self.target.client
         try:
             self._recent = list(client.batches(limit=_RECENT_BATCHES))
-            warnings = client.engine.store.warnings()
+            warnings = client.store.warnings()
         except (StoreError, ConfigurationError) as error:
             fix = "Start its server, or correct aibatch_store_backend."
             yield Finding("problem", "store", f"The store is unreachable. {_sentence(error)}", fix)
@@ -112,7 +112,7 @@ class Doctor:
         client = self.target.client
         used = (part.provider for batch in self._recent for part in batch.parts)
         names = [*self.providers, *client.settings.providers, *used]
-        names = names or list(filter(self._has_key, client.engine.providers.names()))
+        names = names or list(filter(self._has_key, client.provider_names()))
         if not names:
             fix = "Set OPENAI_API_KEY, ANTHROPIC_API_KEY or another vendor's variable."
             yield Finding("problem", "keys", "No vendor's API key is set.", fix + self._where_keys_count())

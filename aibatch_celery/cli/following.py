@@ -97,7 +97,7 @@ def _progress(target: Target, batch: Batch) -> Iterator[None]:
                 break
             with suppress(AIBatchError):  # The waiting thread meets the same error, and reports it.
                 seen.refresh()
-        target.client.engine.store.end_thread()
+        target.client.store.end_thread()
 
     drawer = threading.Thread(target=_draw, args=(target, sightings()), daemon=True)
     drawer.start()

@@ -23,7 +23,7 @@ class Purchase:
     is_open: bool
 
     def __init__(self, client: Client, identity: Any) -> None:
-        self._client, self._store = client, client.engine.store
+        self._client, self._store = client, client.store
         self._name = f"run:{sha256(canonical_json(identity)).hexdigest()[:32]}"
         self._read()
 

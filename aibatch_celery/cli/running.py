@@ -102,7 +102,7 @@ class _Run:
         }
         named = {str(model or options.model).partition(":")[0] for model in ledger.models}
         # Submitting says what is wrong with the others.
-        self._providers = sorted(named.intersection(self._client.engine.providers.names()))
+        self._providers = sorted(named.intersection(self._client.provider_names()))
 
     def rehearse(self) -> Exit:
         estimate = self._estimate()

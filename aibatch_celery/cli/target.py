@@ -42,7 +42,7 @@ class Target:
     @property
     def is_local(self) -> bool:
         """There are no workers: a batch moves only while a command advances it."""
-        return self.client.engine.bus.runs_inline
+        return self.client.runs_inline
 
     def find(self, prefix: str) -> "Batch":
         from .. import BatchNotFound

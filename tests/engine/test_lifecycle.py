@@ -52,6 +52,7 @@ def test_each_failure_has_its_kind_and_keeps_its_text(world, model):
         "errored", "schema", "refused", "truncated", None, "missing", "errored",
     ]  # fmt: skip
     assert [r.error.retryable for r in results.failed()] == [False, False, False, False, True, True]
+    assert results.has_failures and not world.finish(["fine"], model).results().has_failures
     assert isinstance(results["fence"].output, Triage)
     assert results["off-schema"].text and results["truncate"].text
     assert world.signalled("request_errored") == [mark for mark in marks if mark != "fence"]

@@ -174,7 +174,9 @@ def test_bedrocks_manifest_is_not_taken_for_a_row(serve):
 
 
 def test_bedrocks_recorded_error_fails_one_request(serve):
-    server = serve(lambda _: (400, {"x-amzn-errortype": "ValidationException"}, recorded(BEDROCK_ERROR)))
+    # Read here: a skip inside the server's thread would not reach the test.
+    reply = (400, {"x-amzn-errortype": "ValidationException"}, recorded(BEDROCK_ERROR))
+    server = serve(lambda _: reply)
     failure = bedrock_at(server).call(MODELS["bedrock"], "InvokeModel", b'{"a":1}', {}).failure
     assert (failure.code, failure.retryable, server.seen[0].body) == (
         "ValidationException",

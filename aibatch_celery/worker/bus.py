@@ -51,12 +51,14 @@ class CeleryBus:
         return is_watched
 
     def has_lost(self, callback: Callback, *, batch_id: str, delivery: str) -> bool:
+        unopened: Any = self._app.connection_for_write()
+        if unopened.transport.driver_type != "redis":
+            return False
         tasks = list(first_tasks(as_signature(self._app, callback, batch_id, delivery)[0]))
         if not all(can_be_traced(self._app, task) for task in tasks):
             return False
         with connect(self._app) as connection:
-            is_redis = connection.transport.driver_type == "redis"
-            return is_redis and not redis_may_hold(self._app, connection.default_channel, tasks)
+            return not redis_may_hold(self._app, connection.default_channel, tasks)
 
     def after_turn(self) -> None:
         pass

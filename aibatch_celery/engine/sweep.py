@@ -1,5 +1,6 @@
 """Waking what is due or overdue, and clearing away what has outlived its use."""
 
+import logging
 from collections.abc import Callable
 from contextlib import suppress
 
@@ -29,8 +30,8 @@ def sweep(engine: Engine, between: Callable[[], None] = lambda: None) -> int:
             try:
                 record = load_record(stored.data)
             except (NewerFormat, ValueError) as error:
-                level = "debug" if isinstance(error, NewerFormat) else "error"
-                getattr(logger, level)("%s is left alone: %s", stored.key, type(error).__name__)
+                level = logging.DEBUG if isinstance(error, NewerFormat) else logging.ERROR
+                logger.log(level, "%s is left alone: %s", stored.key, type(error).__name__)
                 unreadable.add(stored.key)
                 continue
             if record.wake.due is None:

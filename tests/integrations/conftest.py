@@ -6,7 +6,7 @@ from aibatch_celery import api
 from aibatch_celery.testing.plugin import fake  # noqa: F401  (a checkout on sys.path has no entry points)
 from tests.integrations.project import Project
 
-os.environ.update(PYDANTIC_AI_NO_VERSION_CHECK="1", PYDANTIC_AI_NO_BANNER="1", DO_NOT_TRACK="1")
+os.environ.update(PYDANTIC_AI_NO_BANNER="1", DO_NOT_TRACK="1")
 
 
 @pytest.fixture(autouse=True)
